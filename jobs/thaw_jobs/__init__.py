@@ -1,0 +1,1 @@
+"""Spark jobs over Delta tables. Each stage is a module with `run(spark, task)`."""

@@ -1,0 +1,95 @@
+"""The curve of cold against warm recall for each run, and the point on it that a run uses."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from thaw_core import tables
+from thaw_core.exposure import LEVELS, Mixer, Point, choose_level, offset_for
+from thaw_core.metrics import ranks_in
+from thaw_core.ragged import Ragged
+from thaw_core.runs import RUNS
+from thaw_core.settings import Exposure
+from thaw_core.shortlists import tops_of
+from thaw_core.tasks import Snapshot
+from thaw_core.topk import NO_ITEM
+
+CURVES = pa.schema(
+    [("run", pa.string())]
+    + [(name, pa.float64()) for name in ("level", "cold_share", "cold_recall", "warm_recall")]
+)
+_SUMS = ("cold_hits", "cold_queries", "warm_hits", "warm_queries", "cold_slots", "slots")
+
+
+class Probes:
+    """A run's lists for training histories. No test event has a say in an offset."""
+
+    def __init__(self, shortlists: Snapshot) -> None:
+        self.tops = tops_of(tables.read(shortlists, where=pc.field("is_probe")))
+
+    def offset(self, level: float) -> float:
+        return offset_for(level, *self.tops)
+
+
+def by_run(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBatch]]:
+    for batch in batches:
+        for run in batch["run"].unique().to_pylist():
+            yield run, batch.filter(pc.equal(batch["run"], run))
+
+
+def curves(shortlists: DataFrame, probes: dict[str, Probes], is_cold: NDArray) -> pa.Table:
+    """Recall@50 and the share of cold slots, for each run at each level."""
+    offsets = {run: [found.offset(level) for level in LEVELS] for run, found in probes.items()}
+
+    def partial_sums(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for run, batch in by_run(batches):
+            mixer, targets = Mixer(*tops_of(batch)), Ragged.from_arrow(batch["targets"])
+            cold, rows = is_cold[targets.values], []
+            for level, offset in zip(LEVELS, offsets[run], strict=True):
+                lists, cold_slots = mixer.lists(offset)
+                hit = ranks_in(lists, targets) > 0
+                marks = (hit & cold, cold, hit & ~cold, ~cold, cold_slots, lists != NO_ITEM)
+                sums = dict(zip(_SUMS, map(np.count_nonzero, marks), strict=True))
+                rows.append({"run": run, "level": level} | sums)
+            yield pa.RecordBatch.from_pylist(rows)
+
+    schema = "run string, level double, " + ", ".join(f"{name} long" for name in _SUMS)
+    points = (
+        shortlists.mapInArrow(partial_sums, schema)
+        .groupBy("run", "level")
+        .agg(
+            F.try_divide(F.sum("cold_slots"), F.sum("slots")).alias("cold_share"),
+            F.try_divide(F.sum("cold_hits"), F.sum("cold_queries")).alias("cold_recall"),
+            F.try_divide(F.sum("warm_hits"), F.sum("warm_queries")).alias("warm_recall"),
+        )
+    )
+    return pa.Table.from_pylist([point.asDict() for point in sorted(points.collect())], CURVES)
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    run: str
+    level: float | None
+    offset: float
+    chosen_by: str
+
+
+def operating_point(
+    run: str, probes: Probes, validation_curves: pa.Table, exposure: Exposure
+) -> OperatingPoint:
+    if not RUNS[run].blended:
+        return OperatingPoint(run, None, 0.0, "the model's own scores")
+    rows = validation_curves.filter(pc.field("run") == run).to_pylist()
+    curve = [Point(row["level"], row["cold_share"] or 0, row["warm_recall"]) for row in rows]
+    level, chosen_by = choose_level(curve, exposure), "validation"
+    if level is None:
+        # A slot in n costs at most a hit in n, since the last slots of a list are its weakest.
+        level = exposure.max_warm_loss if exposure.share is None else exposure.share
+        chosen_by = "the setting alone, since validation had no cold items or no warm hits"
+    return OperatingPoint(run, level, probes.offset(level), chosen_by)

@@ -1,0 +1,70 @@
+"""Moments: the points in users' timelines at which a list is asked for.
+
+A row has the latest events, which a model reads, and `newly_seen`: the items that joined the
+history since the user's previous row. Whole histories would grow with the square of their length.
+"""
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from thaw_core.settings import Split
+from thaw_jobs.timeline import keyed, with_history
+
+PROBES = 2000
+
+
+def query_moments(ordered: DataFrame, queries: DataFrame, settings: Split) -> DataFrame:
+    moment = ["user_id", "timestamp"]
+    asked = queries.select(*moment, F.col("timestamp").alias("asked_at")).distinct()
+    later = (
+        Window.partitionBy("user_id")
+        .orderBy(F.unix_micros("timestamp").desc())
+        .rangeBetween(Window.unboundedPreceding, -1)
+    )
+    newly_seen = (
+        ordered.join(asked, moment, "left")
+        .select("user_id", "item", F.min("asked_at").over(later).alias("timestamp"))
+        .where("timestamp is not null")
+        .groupBy(moment)
+        .agg(_seen(settings))
+    )
+    histories = with_history(ordered, "item", settings.max_history)
+    targets = queries.groupBy(moment).agg(F.sort_array(F.collect_list("item")).alias("targets"))
+    return (
+        histories.join(newly_seen, moment)
+        .join(targets, moment)
+        .withColumn("is_probe", F.lit(False))
+    )
+
+
+def probes(
+    train: DataFrame, catalog: DataFrame, cut: Column, settings: Split, seed: int
+) -> DataFrame:
+    """Histories as of the cut, of the users who were last active. They calibrate cold exposure.
+
+    Each is dated at the launch of some cold item, so that together they meet a dated catalog
+    the way the coming queries will.
+    """
+    key = keyed(seed, "probe", "user_id")
+    users = train.groupBy("user_id").agg(F.max("timestamp").alias("last"))
+    users = users.orderBy(F.desc("last"), key).limit(PROBES)
+    launches = catalog.where("is_cold").select(
+        (F.row_number().over(Window.orderBy("item")) - 1).alias("draw"), "launched_at"
+    )
+    items = F.sort_array(F.collect_list(F.struct("position", "item")))["item"]
+    latest = F.reverse(F.slice(F.reverse(items), 1, settings.max_history))
+    return (
+        train.join(users, "user_id", "semi")
+        .groupBy("user_id")
+        .agg(latest.alias("history"), _seen(settings))
+        .withColumn("draw", F.pmod(key, F.lit(max(1, launches.count()))))
+        .join(launches, "draw")
+        .withColumns({"timestamp": F.greatest(cut, "launched_at"), "is_probe": F.lit(True)})
+        .withColumn("targets", F.array().cast("array<int>"))
+        .drop("draw", "launched_at")
+    )
+
+
+def _seen(settings: Split) -> Column:
+    left_out = F.when(F.lit(not settings.allow_repeats), F.col("item"))
+    return F.sort_array(F.collect_set(left_out)).alias("newly_seen")

@@ -1,0 +1,53 @@
+"""The order of events, and what each one's user had done before it."""
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+_BUCKETS = 4096
+
+
+def keyed(seed: int, purpose: str, *columns: Column | str) -> Column:
+    """The randomness of a row: a hash of the seed and of the row's key."""
+    return F.xxhash64(F.lit(seed), F.lit(purpose), *columns)
+
+
+def uniform(key: Column) -> Column:
+    """A key as a number in [0, 1)."""
+    return F.shiftrightunsigned(key, 11) / 2.0**53
+
+
+def time_at(events: DataFrame, index: int, first: int, last: int) -> int:
+    """The time, in microseconds, of the event at this index in time order.
+
+    It narrows the span from `first` to `last` by histograms, so no event reaches the driver.
+    """
+    micros = F.unix_micros("timestamp")
+    while first < last:
+        width = (last - first) // _BUCKETS + 1
+        bucket = F.call_function("div", micros - first, F.lit(width))
+        spans = events.where(micros.between(first, last)).groupBy(bucket)
+        for _, count, low, high in sorted(
+            spans.agg(F.count("*"), F.min(micros), F.max(micros)).collect()
+        ):
+            first, last = low, high
+            if index < count:
+                break
+            index -= count
+    return first
+
+
+def in_order(events: DataFrame, seed: int) -> DataFrame:
+    """Add each event's `position` among its user's events. A hash orders those of one moment."""
+    order = Window.partitionBy("user_id").orderBy(
+        "timestamp", keyed(seed, "moment", "user_id", "item_id", "timestamp"), "item_id"
+    )
+    return events.withColumn("position", F.row_number().over(order) - 1)
+
+
+def with_history(events: DataFrame, column: str, length: int) -> DataFrame:
+    """One row for each user and moment, with the last `length` values from earlier moments."""
+    user = Window.partitionBy("user_id").orderBy("position")
+    earlier = F.collect_list(column).over(user.rowsBetween(-length, -1))
+    opens_moment = ~F.lag("timestamp").over(user).eqNullSafe(F.col("timestamp"))
+    rows = events.withColumns({"history": earlier, "opens_moment": opens_moment})
+    return rows.where("opens_moment").select("user_id", "timestamp", "history")

@@ -1,0 +1,18 @@
+"""thaw gets new items recommended before anyone has bought them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from thaw_core.errors import InputError, StageError
+
+if TYPE_CHECKING:
+    from thaw.api import Results, backtest, demo, doctor, export, status
+
+__all__ = ["InputError", "Results", "StageError", "backtest", "demo", "doctor", "export", "status"]
+
+
+def __getattr__(name: str) -> Any:
+    """The API loads on first use, so that `thaw --help` does not wait for it."""
+    if name in __all__:
+        return getattr(import_module("thaw.api"), name)
+    raise AttributeError(f"module 'thaw' has no attribute {name!r}")

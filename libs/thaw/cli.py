@@ -1,0 +1,127 @@
+"""The `thaw` command. Each command imports what it needs, so that `--help` is instant."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from thaw.stages import UNTIL
+from thaw_core.errors import InputError, StageError
+
+if TYPE_CHECKING:
+    from thaw.api import Results
+
+app = typer.Typer(
+    help="Get new items recommended before anyone has bought them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of a backtest.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one that thaw made.")]
+Until = Annotated[
+    str | None, typer.Option(metavar="STAGE", help=f"Stop after: {', '.join(UNTIL)}.")
+]
+Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in TOML.")]
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="One setting. May be repeated."),
+]
+
+
+@app.command()
+def demo(
+    out: Out = Path("thaw-demo"), until: Until = None, config: Config = None, sets: Sets = None
+) -> None:
+    """Run the main job on a small synthetic shop."""
+    from thaw import api
+    from thaw.config import parse_assignments
+
+    settings = parse_assignments(sets or [])
+    _show(api.demo(out, until=until, config=config, settings=settings), until, "Synthetic shop")
+
+
+@app.command()
+def backtest(
+    interactions: Annotated[
+        Path, typer.Option(metavar="FILE", help="The log: user_id, item_id, timestamp.")
+    ],
+    items: Annotated[Path, typer.Option(metavar="FILE", help="The catalog: item_id, title.")],
+    out: Out,
+    until: Until = None,
+    config: Config = None,
+    sets: Sets = None,
+) -> None:
+    """Split a log in time, train on its past, and measure cold and warm recall.
+
+    Files may be CSV or JSON Lines (gzipped too), Parquet or Delta.
+    """
+    from thaw import api
+    from thaw.config import parse_assignments
+
+    settings = parse_assignments(sets or [])
+    results = api.backtest(interactions, items, out, until=until, config=config, settings=settings)
+    _show(results, until, "Backtest")
+
+
+def _show(results: "Results", until: str | None, heading: str) -> None:
+    from thaw import printing
+
+    if until == "validate":
+        printing.metrics(results.table("validation/metrics"), f"{heading}, validation")
+    elif until in (None, "evaluate", "report"):
+        printing.metrics(results.metrics, heading)
+    print(f"The tables are in {results.path}; `thaw status` lists them.")
+
+
+@app.command()
+def export(
+    folder: Folder,
+    table: Annotated[str, typer.Argument(help="Such as rankings or metrics.")],
+    to: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .parquet, .csv or .jsonl.")],
+) -> None:
+    """Write a table as a file."""
+    from thaw import api
+
+    print(api.export(folder, table, to))
+    _warn_of_changes(folder)
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show what is done, running and stale."""
+    from thaw import api, printing
+
+    printing.status(api.status(folder))
+    _warn_of_changes(folder)
+
+
+def _warn_of_changes(folder: Path) -> None:
+    from thaw import api
+
+    for path in api.changed_sources(folder):
+        print(f"{path} has changed since the backtest read it.", file=sys.stderr)
+
+
+@app.command()
+def doctor() -> None:
+    """Show what this machine lacks."""
+    from thaw import api, printing
+
+    checks = api.doctor()
+    printing.checks(checks)
+    raise typer.Exit(0 if all(check.ok for check in checks) else 2)
+
+
+def main() -> None:
+    # As an exception, a signal unwinds through the code that ends the engines.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app()
+    except (InputError, StageError) as error:
+        print(f"thaw: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

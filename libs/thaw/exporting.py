@@ -1,0 +1,76 @@
+"""A table as one Parquet, CSV or JSON Lines file, streamed batch by batch."""
+
+import csv
+import json
+import re
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from thaw_core import tables
+from thaw_core.errors import InputError
+from thaw_core.files import replacing
+from thaw_core.tasks import Snapshot
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_HARMLESS_ID = re.compile(r"[+\-@][\w.\-]*")
+_ID_COLUMNS = ("user_id", "item_id", "item_a", "item_b")
+_ROWS = 4096
+
+
+def write(table: Snapshot, path: Path) -> None:
+    writer = _WRITERS.get(path.suffix.lower())
+    if writer is None:
+        raise InputError(f"The format of {path} is unknown: end --to in .parquet, .csv or .jsonl.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            writer(tables.dataset(table), draft)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error}): give --to another path.") from error
+
+
+def _parquet(rows: ds.Dataset, path: Path) -> None:
+    with pq.ParquetWriter(path, rows.schema) as file:
+        for batch in rows.to_batches():
+            file.write_batch(batch)
+
+
+def _jsonl(rows: ds.Dataset, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for batch in rows.to_batches(batch_size=_ROWS):
+            file.writelines(_json(row) + "\n" for row in batch.to_pylist())
+
+
+def _csv(rows: ds.Dataset, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(rows.schema.names)
+        for batch in rows.to_batches(batch_size=_ROWS):
+            writer.writerows([_cell(*cell) for cell in row.items()] for row in batch.to_pylist())
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=datetime.isoformat)
+
+
+def _cell(column: str, value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    if isinstance(value, list):
+        return _json(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, str) and _FORMULA.match(value):
+        # An id such as -x7Q can call nothing, and has to join with the user's other tables.
+        return value if column in _ID_COLUMNS and _HARMLESS_ID.fullmatch(value) else f"'{value}"
+    return value
+
+
+_WRITERS: dict[str, Callable[[ds.Dataset, Path], None]] = {
+    ".parquet": _parquet,
+    ".csv": _csv,
+    ".jsonl": _jsonl,
+}

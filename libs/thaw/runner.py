@@ -1,0 +1,81 @@
+"""Run the steps that are not up to date."""
+
+import shutil
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from thaw import notes, timings
+from thaw.display import Display
+from thaw.plan import Step, waves
+from thaw.stages import STAGES
+from thaw.workspace import Workspace
+from thaw_core import progress, tables
+from thaw_core.errors import StageError
+from thaw_core.settings import Resources
+from thaw_core.tasks import Task
+
+
+class Engines(Protocol):
+    def run(self, tasks: list[Task], tick: Callable[[], None]) -> None: ...
+
+
+def run_steps(
+    steps: list[Step],
+    workspace: Workspace,
+    resources: Resources,
+    engines: Engines,
+    display: Display,
+) -> list[str]:
+    """Gives the labels of the steps that ran."""
+    stale = []
+    for step, state in zip(steps, workspace.states(steps), strict=True):
+        if state == "done":
+            display.skipped(step.label)
+        else:
+            stale.append(step)
+    for wave in waves(stale):
+        # Ray's tasks share their actors, which are slow to start. Spark's have nothing to share.
+        shares_actors = STAGES[wave[0].stage].engine == "ray"
+        for group in [wave] if shares_actors else [[step] for step in wave]:
+            queue = [(step, workspace.task(step, resources)) for step in group]
+            _Watch(queue, workspace, display).run(engines)
+    return [step.label for step in stale]
+
+
+class _Watch:
+    """Follows tasks that an engine works through in order."""
+
+    def __init__(self, queue: list[tuple[Step, Task]], workspace: Workspace, display: Display):
+        self.queue, self.workspace, self.display = queue, workspace, display
+
+    def run(self, engines: Engines) -> None:
+        tasks = [task for _, task in self.queue]
+        for task in tasks:
+            progress.forget(task)
+        self._begin()
+        engines.run(tasks, self._tick)
+        self._tick()
+        if self.queue:
+            raise StageError(f"The step {self.queue[0][0].label} ended without its tables.")
+        for task in tasks:
+            shutil.rmtree(task.scratch, ignore_errors=True)
+
+    def _begin(self) -> None:
+        step, task = self.queue[0]
+        for note in notes.before(task):
+            self.display.say(note)
+        timings.record(self.workspace, step.label, None)
+        self.display.begin(step.label)
+        self.started = time.monotonic()
+
+    def _tick(self) -> None:
+        while self.queue and tables.is_done(self.queue[0][1]):
+            step, task = self.queue.pop(0)
+            seconds = time.monotonic() - self.started
+            timings.record(self.workspace, step.label, seconds)
+            self.display.finish(seconds, notes.after(task))
+            if self.queue:
+                self._begin()
+        if self.queue:
+            self.display.update(progress.latest(self.queue[0][1]))

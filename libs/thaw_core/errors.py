@@ -1,0 +1,9 @@
+"""The two failures that thaw reports without a traceback."""
+
+
+class InputError(Exception):
+    """Bad input, settings or set-up. The message is one line: the cause, then the fix."""
+
+
+class StageError(Exception):
+    """A stage failed for a reason other than its input. The message names the log to read."""

@@ -1,0 +1,1 @@
+"""Ask a language model which of two items a user would prefer."""

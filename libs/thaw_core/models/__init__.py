@@ -1,0 +1,1 @@
+"""Recommenders. Each turns a catalog and histories into item and query vectors."""

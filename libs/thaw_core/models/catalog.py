@@ -1,0 +1,63 @@
+"""A split's catalog, in memory. An item is its position here."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from thaw_core import tables
+from thaw_core.schemas import positions_in, to_matrix, to_micros
+from thaw_core.tasks import Task
+
+
+def item_texts(items: pa.Table) -> list[str]:
+    """What is known of each item in words: its title, then its categories."""
+    parts = zip(items["title"].to_pylist(), items["categories"].to_pylist(), strict=True)
+    return [". ".join(filter(None, part)) for part in parts]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    rows: pa.Table
+    """The `catalog` table, in item order."""
+    embedded: pa.Table | None = None
+    """The `text_vectors` table, for models that need it."""
+
+    @classmethod
+    def read(cls, task: Task) -> Self:
+        vectors = task.inputs.get("text_vectors")
+        rows = tables.read(task.inputs["catalog"]).sort_by("item")
+        return cls(rows, tables.read(vectors) if vectors else None)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def column(self, name: str) -> NDArray:
+        return self.rows[name].to_numpy()
+
+    @property
+    def ids(self) -> pa.ChunkedArray:
+        return self.rows["item_id"]
+
+    @cached_property
+    def is_cold(self) -> NDArray[np.bool_]:
+        return self.column("is_cold")
+
+    @cached_property
+    def launches(self) -> NDArray[np.int64]:
+        return to_micros(self.rows["launched_at"])
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return item_texts(self.rows)
+
+    @cached_property
+    def text_vectors(self) -> NDArray[np.float32]:
+        """[N, D], of unit length, or zero for an item with no text."""
+        assert self.embedded is not None, "this run was planned without text vectors"
+        known = to_matrix(self.embedded["vector"])
+        padded = np.pad(known, ((0, 1), (0, 0 if len(known) else 1)))
+        return padded[positions_in(self.ids, self.embedded["item_id"])]

@@ -1,0 +1,93 @@
+"""Three ways from an item to a vector: by its id, by its words, or by its text vector."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from thaw_core.models.catalog import Catalog
+from thaw_core.models.words import bags
+from thaw_core.schemas import positions_in
+
+PRETEND_COLD = 0.3
+"""The share of a step's items that lose their shift, so their events teach the cold path."""
+
+
+class ItemEncoder(nn.Module):
+    """[n] catalog positions to [n, width]. Whatever is tied to one catalog is not saved."""
+
+    is_semantic = False
+    """Whether vectors start out meaningful and near unit length."""
+
+
+class IdItems(ItemEncoder):
+    """A free vector for each known item, and zero for any other."""
+
+    rows: Tensor
+
+    def __init__(self, catalog: Catalog, known: list[str], width: int, spread: float = 0.02):
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(len(known) + 1, width) * spread)
+        rows = torch.from_numpy(positions_in(catalog.ids, known) + 1)
+        self.register_buffer("rows", rows, persistent=False)
+
+    def forward(self, items: Tensor) -> Tensor:
+        rows = self.rows[items]
+        return F.embedding(rows, self.table) * (rows > 0)[:, None]
+
+
+class WordItems(ItemEncoder):
+    """The mean of the vectors of the words in an item's title and categories."""
+
+    def __init__(self, catalog: Catalog, vocabulary: list[str], width: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(max(1, len(vocabulary)), width) * 0.1)
+        self.bags = bags(catalog.texts, vocabulary)
+
+    def forward(self, items: Tensor) -> Tensor:
+        bag = self.bags.take(items.cpu().numpy())
+        words, starts = (torch.from_numpy(x).to(items.device) for x in (bag.values, bag.offsets))
+        return F.embedding_bag(words, self.table, starts[:-1], mode="mean")
+
+
+class TextItems(ItemEncoder):
+    """A learned projection of the text vector, plus a bounded shift for each warm item.
+
+    The bound keeps warm and cold items in one space (Pembek et al., RecSys 2025).
+    """
+
+    is_semantic = True
+    text: Tensor
+    centre: Tensor
+
+    def __init__(self, catalog: Catalog, known: list[str], width: int, max_shift: float) -> None:
+        super().__init__()
+        text = catalog.text_vectors
+        centre, projection = _principal_axes(text[~catalog.is_cold & text.any(axis=1)], width)
+        self.register_buffer("text", torch.from_numpy(text), persistent=False)
+        self.register_buffer("centre", torch.from_numpy(centre).float())
+        self.projection = nn.Parameter(torch.from_numpy(projection).float())
+        self.shift = IdItems(catalog, known, width, spread=0)
+        self.max_shift = max_shift
+
+    def forward(self, items: Tensor) -> Tensor:
+        text = self.text[items]
+        has_text = text.any(dim=1, keepdim=True)
+        anchor = F.normalize(F.normalize(text - self.centre) @ self.projection) * has_text
+        # An item with no text has only its shift, so that may grow to the length of the others.
+        bound = torch.where(has_text, self.max_shift, 1 + self.max_shift)
+        shift = self.shift(items)
+        shift = shift * bound / shift.norm(dim=1, keepdim=True).maximum(bound).clamp(min=1e-12)
+        if self.training:
+            shift = shift * (torch.rand_like(shift[:, :1]) >= PRETEND_COLD)
+        return anchor + shift
+
+
+def _principal_axes(text: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and a [D, width] projection on the main axes that half whitens them."""
+    centre = text.sum(axis=0, dtype=np.float64) / (len(text) + 1)
+    centred = text - centre
+    variances, axes = np.linalg.eigh(centred.T @ centred / (len(text) + 1))
+    variances, axes = variances[::-1][:width] + 1e-4, axes[:, ::-1][:, :width]
+    projection = axes * (variances[-1] / variances) ** 0.25
+    return centre, np.pad(projection, ((0, 0), (0, width - len(variances))))

@@ -1,0 +1,60 @@
+"""NeuMF (He et al., 2017): user and item vectors, through a product branch and an MLP branch."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from thaw_core.models.backbone import BaseBackbone
+from thaw_core.models.items import ItemEncoder
+from thaw_core.settings import Train
+
+FIRST, SECOND = 32, 16
+
+
+class Backbone(BaseBackbone):
+    """Half of each embedding feeds each branch. Vectors are [product branch | first MLP layer]."""
+
+    reads_history = False
+
+    def __init__(self, items: ItemEncoder, users: int, max_history: int, settings: Train) -> None:
+        super().__init__(items, users, max_history, settings)
+        self.branch = settings.width // 2
+        self.users = nn.Parameter(torch.randn(max(1, users), settings.width) * 0.02)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.product = nn.Parameter(torch.ones(self.branch))
+        # A layer over [user, item] is the sum of a layer over each.
+        self.first_of_user = nn.Linear(self.branch, FIRST)
+        self.first_of_item = nn.Linear(self.branch, FIRST, bias=False)
+        self.second = nn.Linear(FIRST, SECOND)
+        self.output = nn.Linear(SECOND, 1, bias=False)
+
+    def states(
+        self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]
+    ) -> tuple[Tensor, Tensor]:
+        product, mlp = self.dropout(F.embedding(users, self.users)).chunk(2, dim=1)
+        states = torch.cat([product * self.product, self.first_of_user(mlp)], dim=1)
+        return states, self.tensor(np.repeat(np.arange(len(users)), lengths))
+
+    def targets(self, items: Tensor) -> Tensor:
+        product, mlp = items.chunk(2, dim=1)
+        return torch.cat([product, self.first_of_item(mlp)], dim=1)
+
+    def scores(self, queries: Tensor, targets: Tensor) -> Tensor:
+        product = queries[:, : self.branch] @ targets[:, : self.branch].T
+        return product + self._mlp(queries[:, None, self.branch :] + targets[:, self.branch :])
+
+    def paired_scores(self, queries: Tensor, targets: Tensor) -> Tensor:
+        product = (queries * targets)[:, : self.branch].sum(-1)
+        return product + self._mlp((queries + targets)[:, self.branch :])
+
+    def _mlp(self, first: Tensor) -> Tensor:
+        return self.output(self.second(first.relu()).relu()).squeeze(-1)
+
+    def scorer_parameters(self) -> dict[str, Tensor]:
+        return {
+            "weight": self.second.weight.T,
+            "bias": self.second.bias,
+            "output": self.output.weight[0],
+        }

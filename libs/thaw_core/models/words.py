@@ -1,0 +1,49 @@
+"""Items as their words."""
+
+import re
+from collections import Counter
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from thaw_core.hashing import rehash, seed_of
+from thaw_core.models.recommender import unit_length
+from thaw_core.ragged import Ragged
+
+SKETCH_WIDTH = 768
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\w\w+", text.casefold())
+
+
+def shared_words(texts: list[str]) -> list[str]:
+    """The words of two texts or more: only those can make one item like another."""
+    counts = Counter(word for text in texts for word in set(words(text)))
+    return sorted(word for word, count in counts.items() if count > 1)
+
+
+def bags(texts: list[str], vocabulary: list[str]) -> Ragged:
+    """Each text's words as positions in the vocabulary. Other words are left out."""
+    position = {word: n for n, word in enumerate(vocabulary)}
+    found = [[position[word] for word in words(text) if word in position] for text in texts]
+    values = np.array([n for bag in found for n in bag], np.int64)
+    return Ragged.of(values, np.array([len(bag) for bag in found], np.int64))
+
+
+def tfidf_sketch(texts: list[str]) -> NDArray[np.float64]:
+    """Unit-length TF-IDF vectors, folded by a signed hash into SKETCH_WIDTH dense columns."""
+    vocabulary = shared_words(texts)
+    bag = bags(texts, vocabulary)
+    shape = (len(texts), len(vocabulary))
+    counts = sparse.coo_array((np.ones(len(bag.values)), (bag.owners, bag.values)), shape).tocsr()
+    frequency = np.bincount(counts.indices, minlength=len(vocabulary))
+    rarity = 1 + np.log((1 + sum(map(bool, texts))) / (1 + frequency))
+    counts.data = 1 + np.log(counts.data)
+    hashes = rehash(np.array([seed_of(word) for word in vocabulary], np.int64))
+    signs, columns = 1 - 2 * (hashes % 2), hashes // 2 % SKETCH_WIDTH
+    fold = sparse.coo_array(
+        (signs * rarity, (np.arange(len(vocabulary)), columns)), (len(vocabulary), SKETCH_WIDTH)
+    )
+    return unit_length((counts @ fold).toarray())

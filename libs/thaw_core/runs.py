@@ -1,0 +1,45 @@
+"""The runs that can be named in the `runs` setting."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+BACKBONES = ("sasrec", "neumf")
+"""Each is a module of `thaw_core.models` with a `Backbone` class."""
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str
+    """`popular`, `text-history`, or a backbone."""
+    items: Literal["id", "words", "text"] | None = None
+    """What a backbone knows of an item: its id, its bag of words, or its text vector."""
+    labels: Literal["soft", "hard", "shuffled"] | None = None
+    """How the judge's preferences are used, if they are."""
+    blended: bool = False
+    """Whether similarity and popularity are blended in, and cold exposure is controlled."""
+
+    @property
+    def is_trained(self) -> bool:
+        return self.model in BACKBONES
+
+    @property
+    def needs_text_vectors(self) -> bool:
+        return self.model == "text-history" or self.items == "text"
+
+
+RUNS = {
+    "popular": Run("popular"),
+    "text-history": Run("text-history"),
+    **{
+        name: run
+        for backbone in BACKBONES
+        for name, run in {
+            f"{backbone}-id": Run(backbone, "id"),
+            f"{backbone}-content": Run(backbone, "words"),
+            f"{backbone}-aug": Run(backbone, "id", "hard"),
+            f"{backbone}-shuffled": Run(backbone, "id", "shuffled"),
+        }.items()
+    },
+    "default-no-llm": Run("sasrec", "text", blended=True),
+    "default": Run("sasrec", "text", "soft", blended=True),
+}

@@ -1,0 +1,80 @@
+"""The tables that cross from Python workers to Spark, and their columns as NumPy arrays.
+
+An `item` is a position in a split's catalog; an `item_id` is the user's own string.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+TIME = pa.timestamp("us", tz="UTC")
+_VECTOR = pa.list_(pa.float32())
+_ITEMS = pa.list_(pa.int32())
+
+TEXT_VECTORS = pa.schema({"item_id": pa.string(), "vector": _VECTOR})
+PREFERENCES = pa.schema(
+    {
+        "key": pa.int64(),
+        "user_id": pa.string(),
+        "timestamp": TIME,
+        "history": pa.list_(pa.string()),
+        "item_a": pa.string(),
+        "item_b": pa.string(),
+        "probability": pa.float32(),
+    }
+)
+ITEM_VECTORS = pa.schema({"item": pa.int32(), "vector": _VECTOR})
+SCORER = pa.schema(
+    {"name": pa.string(), "shape": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+)
+QUERY_VECTORS = pa.schema(
+    {
+        "user_id": pa.string(),
+        "timestamp": TIME,
+        "is_probe": pa.bool_(),
+        "newly_seen": _ITEMS,
+        "targets": _ITEMS,
+        "is_fallback": pa.bool_(),
+        "vector": _VECTOR,
+    }
+)
+SHORTLISTS = pa.schema(
+    {
+        "user_id": pa.string(),
+        "timestamp": TIME,
+        "is_probe": pa.bool_(),
+        "is_fallback": pa.bool_(),
+        "targets": _ITEMS,
+        "warm_items": _ITEMS,
+        "warm_scores": _VECTOR,
+        "cold_items": _ITEMS,
+        "cold_scores": _VECTOR,
+    }
+)
+
+
+def to_matrix(column: pa.Array | pa.ChunkedArray) -> NDArray:
+    """A column of equally long lists, as [rows, length]."""
+    values = pc.list_flatten(column).to_numpy(zero_copy_only=False)
+    return values.reshape(len(column), -1 if len(column) else 0)
+
+
+def to_lists(matrix: NDArray) -> pa.ListArray:
+    offsets = np.arange(len(matrix) + 1) * matrix.shape[1]
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), matrix.ravel())
+
+
+def to_micros(column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
+    """Timestamps as microseconds. A missing one is earlier than any other."""
+    micros = column.cast(pa.int64()).fill_null(np.iinfo(np.int64).min)
+    return micros.to_numpy(zero_copy_only=False)
+
+
+def positions_in(
+    ids: pa.Array | pa.ChunkedArray | list[str], known: pa.Array | pa.ChunkedArray | list[str]
+) -> NDArray[np.int64]:
+    """The position of each id among the known ones, or -1."""
+    ids, known = (pa.array(x, pa.string()) if isinstance(x, list) else x for x in (ids, known))
+    found = pc.index_in(ids.cast(pa.string()), value_set=known.cast(pa.string()))
+    return found.fill_null(-1).to_numpy(zero_copy_only=False).astype(np.int64)

@@ -1,0 +1,122 @@
+"""Delta tables without a JVM: stamps, reads, and commits of files that others wrote."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from deltalake import CommitProperties, DeltaTable, Schema, write_deltalake
+from deltalake.transaction import AddAction, create_table_with_add_actions
+from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
+
+from thaw_core.files import replacing
+from thaw_core.tasks import Snapshot, Task
+
+
+@dataclass(frozen=True)
+class Head:
+    """A table's newest commit. It has no fingerprint if something other than thaw made it."""
+
+    table_id: str
+    version: int
+    fingerprint: str | None
+
+
+def head(path: str) -> Head | None:
+    # Asking deltalake about a missing folder would create it.
+    if not any(Path(path, "_delta_log").glob("*.json")):
+        return None
+    table = DeltaTable(path)
+    commit = next(iter(table.history(1)))
+    try:
+        fingerprint = json.loads(commit["userMetadata"])["fingerprint"]
+    except (KeyError, TypeError, ValueError):
+        fingerprint = None
+    return Head(table.metadata().id, table.version(), fingerprint)
+
+
+def is_done(task: Task) -> bool:
+    heads = map(head, task.outputs.values())
+    return all(found and found.fingerprint == task.fingerprint for found in heads)
+
+
+def dataset(snapshot: Snapshot) -> ds.Dataset:
+    # Arrow's own file system: deltalake's calls back into Python, which can hang at exit.
+    files = SubTreeFileSystem(snapshot.path, LocalFileSystem())
+    return DeltaTable(snapshot.path, version=snapshot.version).to_pyarrow_dataset(filesystem=files)
+
+
+def read(
+    snapshot: Snapshot, columns: list[str] | None = None, where: pc.Expression | None = None
+) -> pa.Table:
+    return dataset(snapshot).to_table(columns=columns, filter=where)
+
+
+def read_counts(snapshot: Snapshot) -> dict[str, int]:
+    return {row["name"]: row["value"] for row in read(snapshot).to_pylist()}
+
+
+def _stamped(task: Task) -> CommitProperties:
+    return CommitProperties(custom_metadata={"userMetadata": task.stamp})
+
+
+def write(task: Task, output: str, rows: pa.Table) -> None:
+    """Replace an output with rows that are already in this process's memory."""
+    write_deltalake(
+        task.outputs[output],
+        rows,
+        mode="overwrite",
+        schema_mode="overwrite",
+        commit_properties=_stamped(task),
+    )
+
+
+def write_counts(task: Task, output: str, counts: dict[str, int]) -> None:
+    values = pa.array(counts.values(), pa.int64())
+    write(task, output, pa.table({"name": list(counts), "value": values}))
+
+
+@dataclass(frozen=True)
+class Parts:
+    """An output that many workers write as numbered files, and one process commits.
+
+    Finished parts survive a crash, so a rerun computes only the `missing` ones.
+    """
+
+    task: Task
+    output: str
+    schema: pa.Schema
+
+    def _path(self, number: int) -> Path:
+        return self.task.scratch_folder(self.output) / f"{number:08}.parquet"
+
+    def missing(self, count: int) -> list[int]:
+        return [number for number in range(count) if not self._path(number).exists()]
+
+    def write(self, number: int, rows: pa.Table) -> None:
+        with replacing(self._path(number)) as draft:
+            pq.write_table(rows.select(self.schema.names).cast(self.schema), draft)
+
+    def read(self, number: int) -> pa.Table:
+        return pq.read_table(self._path(number))
+
+    def commit(self, count: int) -> None:
+        folder = Path(self.task.outputs[self.output])
+        folder.mkdir(parents=True, exist_ok=True)
+        added = []
+        for number in range(count):
+            part = self._path(number).rename(folder / f"part-{number:08}-{uuid4()}.parquet")
+            stats = json.dumps({"numRecords": pq.read_metadata(part).num_rows})
+            now = time.time_ns() // 10**6
+            added.append(AddAction(part.name, part.stat().st_size, {}, now, True, stats))
+        schema, stamp = Schema.from_arrow(self.schema), _stamped(self.task)
+        if head(str(folder)):
+            table = DeltaTable(folder)
+            table.create_write_transaction(added, "overwrite", schema, commit_properties=stamp)
+        else:
+            create_table_with_add_actions(str(folder), schema, added, commit_properties=stamp)

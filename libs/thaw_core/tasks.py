@@ -1,0 +1,42 @@
+"""A task: one stage's work, as the document that an engine is handed."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from thaw_core.settings import Resources
+
+FORMAT = 1
+"""The version of everything that thaw stores: folders, tables and models."""
+
+
+class Snapshot(BaseModel, frozen=True):
+    """A Delta table at one version."""
+
+    path: str
+    version: int
+
+
+class Task(BaseModel, frozen=True):
+    stage: str
+    params: dict[str, Any]
+    """Everything besides the inputs that decides the result. A stage sees no other setting."""
+    inputs: dict[str, Snapshot]
+    outputs: dict[str, str]
+    fingerprint: str
+    scratch: str
+    """A folder that outlives a crash, for checkpoints, finished parts and progress."""
+    resources: Resources = Resources()
+    """How the work is spread. It is not part of the fingerprint."""
+
+    @property
+    def stamp(self) -> str:
+        """What each output's Delta commit records as its `userMetadata`."""
+        return json.dumps({"format": FORMAT, "stage": self.stage, "fingerprint": self.fingerprint})
+
+    def scratch_folder(self, name: str) -> Path:
+        folder = Path(self.scratch, name)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder

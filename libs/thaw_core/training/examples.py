@@ -1,0 +1,108 @@
+"""What one worker learns from: its share of the events and of the preferences."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from thaw_core.hashing import rehash
+from thaw_core.models.catalog import Catalog
+from thaw_core.models.trained import Vocabulary, backbone_class
+from thaw_core.ragged import Ragged
+from thaw_core.runs import Run
+from thaw_core.schemas import positions_in
+
+RECENCY_HALF_LIFE = 2.0
+"""In median ages. `default` weighs an event this much older half as much."""
+
+
+@dataclass(frozen=True)
+class Events:
+    """Pieces of users' timelines. After `inputs[n]` came `targets[n]`."""
+
+    keys: NDArray[np.int64]
+    users: NDArray[np.int64]
+    inputs: Ragged
+    targets: Ragged
+    weights: Ragged
+
+    @classmethod
+    def of(cls, sequences: pa.Table, run: Run, vocabulary: Vocabulary) -> Self:
+        sequences = sequences.sort_by("key")
+        inputs, targets, ages = (
+            Ragged.from_arrow(sequences[name]) for name in ("previous", "items", "ages")
+        )
+        # A user's first event has no input. Only a model that knows users by id can learn from it.
+        usable = (inputs.values >= 0) | (not backbone_class(run).reads_history)
+        inputs = Ragged(np.where(inputs.values >= 0, inputs.values, targets.values), inputs.offsets)
+        decay = 0.5 ** (1 / RECENCY_HALF_LIFE) if run.blended else 1.0
+        weights = Ragged((decay**ages.values).astype(np.float32), ages.offsets)
+        events = cls(
+            sequences["key"].to_numpy(),
+            positions_in(sequences["user_id"], vocabulary.users).clip(0),
+            *(column.where(usable) for column in (inputs, targets, weights)),
+        )
+        return events.take(np.flatnonzero(events.targets.lengths))
+
+    def take(self, rows: NDArray) -> Self:
+        columns = (column.take(rows) for column in (self.inputs, self.targets, self.weights))
+        return type(self)(self.keys[rows], self.users[rows], *columns)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The judge's preferences: after this history, item `a` beats item `b` with this probability."""
+
+    keys: NDArray[np.int64]
+    users: NDArray[np.int64]
+    histories: Ragged
+    a: NDArray[np.int64]
+    b: NDArray[np.int64]
+    labels: NDArray[np.float32]
+
+    @classmethod
+    def of(
+        cls,
+        preferences: pa.Table,
+        run: Run,
+        catalog: Catalog,
+        vocabulary: Vocabulary,
+        max_history: int,
+    ) -> Self:
+        rows = preferences.sort_by([(name, "ascending") for name in ("key", "item_a", "item_b")])
+        keys, labels = rows["key"].to_numpy(), rows["probability"].to_numpy()
+        if run.labels == "hard":
+            labels = (np.sign(labels - 0.5) + 1) / 2
+        elif run.labels == "shuffled":
+            within_query = np.arange(len(keys)) - np.searchsorted(keys, keys)
+            labels = rehash(keys ^ within_query, "shuffled") % 2
+        lengths = pc.list_value_length(rows["history"]).to_numpy()
+        histories = Ragged.of(positions_in(pc.list_flatten(rows["history"]), catalog.ids), lengths)
+        return cls(
+            keys,
+            positions_in(rows["user_id"], vocabulary.users).clip(0),
+            histories.where(lengths[histories.owners] - histories.positions <= max_history),
+            positions_in(rows["item_a"], catalog.ids),
+            positions_in(rows["item_b"], catalog.ids),
+            labels.astype(np.float32),
+        )
+
+    def take(self, rows: NDArray) -> Self:
+        histories = self.histories.take(rows)
+        return type(self)(
+            self.keys[rows],
+            self.users[rows],
+            histories,
+            self.a[rows],
+            self.b[rows],
+            self.labels[rows],
+        )
+
+
+def deal(keys: NDArray[np.int64], steps: int, *salt: object) -> Ragged:
+    """The rows of each step. A row's hash picks its step, whichever worker holds the row."""
+    step = rehash(keys, *salt) % steps
+    return Ragged.of(np.argsort(step, kind="stable"), np.bincount(step, minlength=steps))

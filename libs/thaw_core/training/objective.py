@@ -1,0 +1,84 @@
+"""The loss of each step of an epoch."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from thaw_core.hashing import rehash
+from thaw_core.models.backbone import BaseBackbone
+from thaw_core.models.catalog import Catalog
+from thaw_core.settings import Train
+from thaw_core.training.examples import Events, Pairs, deal
+from thaw_core.training.losses import preference_loss, sampled_softmax
+from thaw_core.training.team import Team
+
+MIN_STEPS = 16
+"""A small log is still cut into this many steps, or an epoch would teach nothing."""
+
+
+class Objective:
+    """Sampled softmax on events, plus the weighted preference loss on pairs.
+
+    A worker's loss is its share of the step's, scaled by totals over all workers. So summed
+    gradients are those of one worker with the whole batch.
+    """
+
+    def __init__(
+        self, events: Events, pairs: Pairs, catalog: Catalog, settings: Train, seed: int, team: Team
+    ) -> None:
+        self.events, self.pairs, self.settings, self.seed = events, pairs, settings, seed
+        count = int(team.total(len(events.targets.values)))
+        self.steps = max(-(-count // settings.batch_events), min(count, MIN_STEPS))
+        self.event_weight = team.total(events.weights.values.sum(dtype=float))
+        self.pair_count = team.total(len(pairs.keys))
+        # Cold items are never negatives: that would teach the model that new things do not sell.
+        self.warm = np.flatnonzero(~catalog.is_cold)
+        self.in_batch = -np.expm1(-catalog.column("events") / max(1, self.steps * team.size))
+
+    def losses(self, model: BaseBackbone, epoch: int, preference_weight: float) -> Iterator[Tensor]:
+        event_rows = deal(self.events.keys, self.steps, self.seed, epoch)
+        pair_rows = deal(self.pairs.keys, self.steps, self.seed, epoch)
+        for step in range(self.steps):
+            loss = model.tensor(np.float32(0)).requires_grad_()
+            if len(rows := event_rows[step]):
+                summed = self._event_loss(model, self.events.take(rows), epoch, step)
+                loss = loss + summed * (self.steps / self.event_weight)
+            if preference_weight and len(rows := pair_rows[step]):
+                summed = _pair_loss(model, self.pairs.take(rows))
+                loss = loss + summed * (preference_weight * self.steps / self.pair_count)
+            yield loss
+
+    def _event_loss(self, model: BaseBackbone, events: Events, epoch: int, step: int) -> Tensor:
+        targets, in_batch = events.targets.values, self.settings.negatives == "in-batch"
+        if in_batch:
+            negatives = np.unique(targets)
+        else:
+            draws = rehash(np.arange(self.settings.negative_count), self.seed, epoch, step)
+            negatives = self.warm[draws % len(self.warm)]
+        inputs, wanted, others = _item_vectors(model, events.inputs.values, targets, negatives)
+        states, after = model.states(model.tensor(events.users), inputs, events.inputs.lengths)
+        positive = model.paired_scores(F.embedding(after, states), model.targets(wanted))
+        negative = model.scores(states, model.targets(others)).index_select(0, after)
+        if in_batch:  # the logQ correction: popular items are in more batches
+            positive = positive - model.tensor(np.log(self.in_batch[targets])).float()
+            negative = negative - model.tensor(np.log(self.in_batch[negatives])).float()
+        is_target = model.tensor(targets)[:, None] == model.tensor(negatives)
+        return sampled_softmax(positive, negative, is_target) @ model.tensor(events.weights.values)
+
+
+def _pair_loss(model: BaseBackbone, pairs: Pairs) -> Tensor:
+    history, a, b = _item_vectors(model, pairs.histories.values, pairs.a, pairs.b)
+    queries = model.queries(model.tensor(pairs.users), history, pairs.histories.lengths)
+    score_a, score_b = (model.paired_scores(queries, model.targets(item)) for item in (a, b))
+    return preference_loss(score_a, score_b, model.tensor(pairs.labels)).sum()
+
+
+def _item_vectors(model: BaseBackbone, *groups: NDArray) -> tuple[Tensor, ...]:
+    """The vectors of several groups of items, encoding each distinct item once."""
+    distinct, which = np.unique(np.concatenate(groups), return_inverse=True)
+    vectors = F.embedding(model.tensor(which), model.items(model.tensor(distinct)))
+    return torch.split(vectors, [len(group) for group in groups])

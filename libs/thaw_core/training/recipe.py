@@ -1,0 +1,132 @@
+"""One run's training: choose on a validation split, or refit with what was chosen there."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from thaw_core import progress, tables
+from thaw_core.cards import Card, Choice
+from thaw_core.hashing import seed_of
+from thaw_core.models import stored
+from thaw_core.models.blend import PRIOR, Blend, Signals
+from thaw_core.models.catalog import Catalog
+from thaw_core.models.trained import Trained, Vocabulary, backbone_class, new_backbone
+from thaw_core.models.words import shared_words
+from thaw_core.runs import RUNS
+from thaw_core.schemas import PREFERENCES, positions_in
+from thaw_core.settings import Train
+from thaw_core.tasks import Task
+from thaw_core.training.blending import fit_blend
+from thaw_core.training.examples import Events, Pairs
+from thaw_core.training.fitting import Fitting
+from thaw_core.training.objective import Objective
+from thaw_core.training.team import Team
+from thaw_core.training.validation import Validation
+
+UNVALIDATED_EPOCHS = 8
+
+
+class Recipe:
+    def __init__(self, task: Task, team: Team) -> None:
+        self.task, self.team = task, team
+        self.run, self.settings = RUNS[task.params["run"]], Train(**task.params["train"])
+        self.max_history = task.params["max_history"]
+        self.seed = seed_of(task.params["seed"], self.settings.seed)
+        self.catalog = Catalog.read(task)
+        self.vocabulary = self._vocabulary()
+        sequences = tables.read(task.inputs["sequences"], where=team.share)
+        judged = task.inputs.get("preferences")
+        preferences = tables.read(judged, where=team.share) if judged else PREFERENCES.empty_table()
+        events = Events.of(sequences, self.run, self.vocabulary)
+        pairs = Pairs.of(preferences, self.run, self.catalog, self.vocabulary, self.max_history)
+        self.objective = Objective(events, pairs, self.catalog, self.settings, self.seed, team)
+
+    def train(self) -> None:
+        """Fit the run, and commit its model."""
+        if chosen := self.task.inputs.get("chosen"):
+            choice, trials = Card.read(chosen).choice, []
+            fitting = self._fit(choice.preference_weight, choice.epochs)
+        else:
+            fitting, choice, trials = self._choose()
+        if self.team.rank == 0:
+            card = Card(
+                run=self.task.params["run"],
+                settings=self.settings,
+                max_history=self.max_history,
+                choice=choice,
+                trials=trials,
+                files=f"_{self.task.fingerprint}",
+            )
+            stored.save(self.task, card, fitting.best, self.vocabulary)
+
+    def _choose(self) -> tuple[Fitting, Choice, list[Choice]]:
+        validation = Validation.read(self.task.inputs["moments"], self.catalog)
+        weights = self._preference_weights()
+        if not len(validation) or not self.objective.steps:
+            epochs = min(UNVALIDATED_EPOCHS, self.settings.epochs)
+            blend = PRIOR if self.run.blended else None
+            choice = Choice(epochs=epochs, preference_weight=weights[0], blend=blend)
+            return self._fit(weights[0], 0), choice, []
+        if not self.objective.pair_count:
+            weights = weights[:1]
+        trials = [self._try(weight, validation) for weight in weights]
+        fitting, choice = max(trials, key=lambda trial: trial[1].validation_ndcg or 0)
+        return fitting, choice, [tried for _, tried in trials]
+
+    def _try(self, weight: float, validation: Validation) -> tuple[Fitting, Choice]:
+        fitting = self._fit(weight, self.settings.epochs, validation)
+        ndcg, blend = max(fitting.scores), None
+        if self.run.blended:
+            signals = Signals(Trained(fitting.model, self.vocabulary, self.catalog), self.catalog)
+            blend = fit_blend(signals, validation, self.seed)
+            ndcg = validation.ndcg(Blend(signals, blend), controls_exposure=True)
+        return fitting, Choice(
+            epochs=fitting.best_epoch, preference_weight=weight, blend=blend, validation_ndcg=ndcg
+        )
+
+    def _fit(self, weight: float, epochs: int, validation: Validation | None = None) -> Fitting:
+        torch.manual_seed(self.seed)
+        model = new_backbone(
+            self.run, self.catalog, self.vocabulary, self.max_history, self.settings
+        ).to(self.team.device)
+        self.team.copy_leader(model)
+        checkpoint = self.task.scratch_folder("checkpoints") / f"{weight}.safetensors"
+        fitting = Fitting(model, self.objective, weight, self.team, checkpoint)
+        weights = self._preference_weights() if validation else (weight,)
+
+        def score() -> float:
+            if validation is None:
+                return 0
+            return validation.ndcg(Trained(model, self.vocabulary, self.catalog), self.run.blended)
+
+        def report(epoch: int) -> None:
+            if self.team.rank == 0:
+                done = weights.index(weight) * epochs + epoch
+                detail = f"epoch {epoch + 1} of {'at most ' if validation else ''}{epochs}"
+                progress.report(self.task, done, len(weights) * epochs, detail)
+
+        fitting.run(epochs, score, report)
+        return fitting
+
+    def _preference_weights(self) -> tuple[float, ...]:
+        if self.run.labels is None:
+            return (0.0,)
+        soft = self.run.labels == "soft"
+        return self.settings.preference_weights if soft else self.settings.aug_weights
+
+    def _vocabulary(self) -> Vocabulary:
+        """Only what training can teach, so the weights do not depend on which cold items exist."""
+        inputs, known = self.task.inputs, ~self.catalog.is_cold
+        vocabulary = Vocabulary()
+        if self.run.items == "id" and "preferences" in inputs:
+            for column in tables.read(inputs["preferences"], ["item_a", "item_b"]).columns:
+                known[positions_in(pc.unique(column), self.catalog.ids)] = True
+        if self.run.items == "words":
+            vocabulary.words = shared_words([self.catalog.texts[n] for n in np.flatnonzero(known)])
+        else:
+            vocabulary.items = self.catalog.ids.filter(pa.array(known)).to_pylist()
+        if not backbone_class(self.run).reads_history:
+            users = tables.read(inputs["sequences"], ["user_id"])["user_id"]
+            vocabulary.users = sorted(pc.unique(users).to_pylist())
+        return vocabulary

@@ -1,0 +1,73 @@
+"""The validation queries on which a training worker compares epochs and weights."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thaw_core import tables
+from thaw_core.exposure import Mixer, offset_for
+from thaw_core.metrics import discounts, ranks_in
+from thaw_core.models.catalog import Catalog
+from thaw_core.models.recommender import Recommender
+from thaw_core.ragged import Ragged
+from thaw_core.schemas import to_micros
+from thaw_core.scorers import scorer_from
+from thaw_core.seen import MOMENT_ORDER, SeenSoFar
+from thaw_core.settings import LIST_LENGTH
+from thaw_core.tasks import Snapshot
+from thaw_core.topk import Ranker
+
+MOMENTS = 5000
+COMPARISON_LEVEL = 0.2
+"""Models whose exposure is controlled are compared with this share of the slots cold."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    moments: pa.Table
+    catalog: Catalog
+
+    @classmethod
+    def read(cls, moments: Snapshot, catalog: Catalog) -> Self:
+        """At most MOMENTS moments, of the users with the lowest hashes."""
+        asked = ~pc.field("is_probe")
+        draws = np.sort(tables.read(moments, ["draw"], asked)["draw"].to_numpy())[:MOMENTS]
+        rows = tables.read(moments, where=asked & (pc.field("draw") <= draws.max(initial=0)))
+        order = [(name, "ascending") for name in ("draw", *MOMENT_ORDER)]
+        return cls(rows.sort_by(order).slice(0, MOMENTS), catalog)
+
+    def __len__(self) -> int:
+        return len(self.moments)
+
+    @property
+    def users(self) -> list[str]:
+        return self.moments["user_id"].to_pylist()
+
+    @property
+    def histories(self) -> Ragged:
+        return Ragged.from_arrow(self.moments["history"])
+
+    @property
+    def targets(self) -> Ragged:
+        return Ragged.from_arrow(self.moments["targets"])
+
+    def ndcg(self, model: Recommender, controls_exposure: bool) -> float:
+        """NDCG@50 over warm and cold queries, ranked as the backtest ranks."""
+        ranker = Ranker(
+            model.item_vectors(),
+            self.catalog.is_cold,
+            self.catalog.launches,
+            scorer_from(model.scorer_parameters()),
+        )
+        warm, cold = ranker.rank(
+            model.query_vectors(self.users, self.histories),
+            to_micros(self.moments["timestamp"]),
+            SeenSoFar().at(self.moments),
+            LIST_LENGTH,
+        )
+        offset = offset_for(COMPARISON_LEVEL, warm, cold) if controls_exposure else 0
+        lists, _ = Mixer(warm, cold).lists(offset)
+        return float(discounts(ranks_in(lists, self.targets)).mean())

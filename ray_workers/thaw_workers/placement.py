@@ -1,0 +1,44 @@
+"""How many actors a stage gets, and what each holds."""
+
+from dataclasses import dataclass
+
+import ray
+import torch
+from threadpoolctl import threadpool_limits
+
+from thaw_core.errors import InputError
+
+MAX_THREADS = 8
+"""The models are small, and gain nothing from more threads in one process."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    count: int
+    threads: int
+    has_gpu: bool
+    cpus: float
+    """What each actor reserves. Half of the cores stay free for the tasks that feed them."""
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.has_gpu else "cpu"
+
+    def limit_threads(self) -> None:
+        """Call this inside an actor: Ray gives one that reserves part of a core one thread."""
+        threadpool_limits(self.threads)
+        torch.set_num_threads(self.threads)
+
+
+def place(wanted: int | None, cores_each: int | None = None) -> Placement:
+    """`wanted` actors, or by default one for each GPU, or for each `cores_each` cores, or one."""
+    resources = ray.cluster_resources()
+    cores, gpus = int(resources["CPU"]), int(resources.get("GPU", 0))
+    count = wanted or gpus or max(1, cores // (cores_each or cores))
+    if 0 < gpus < count:
+        raise InputError(
+            f"{count} workers were asked for, each with a GPU, and there are {gpus}: "
+            "lower resources.actors or resources.train_workers."
+        )
+    threads = min(max(1, cores // count), MAX_THREADS)
+    return Placement(count, threads, gpus > 0, min(1, int(cores / count / 2 * 100) / 100))
