@@ -22,8 +22,8 @@ def main(command: list[str]) -> int:
         peak, most = max(peak, sum(sizes)), max(most, len(sizes))
         time.sleep(0.5)
     print(
-        f"{(time.monotonic() - start) / 60:.1f} min; at most {peak / 10**9:.1f} GB resident, summed "
-        f"over up to {most} processes (shared pages count once for each)",
+        f"{(time.monotonic() - start) / 60:.1f} min; at most {peak / 10**9:.1f} GB resident, "
+        f"summed over up to {most} processes (shared pages count once for each)",
         file=sys.stderr,
     )
     return root.returncode

@@ -9,7 +9,7 @@ from thaw_core.settings import Ingest
 from thaw_core.sources import Source
 from thaw_core.tasks import Task
 from thaw_jobs import delta
-from thaw_jobs.reading import BROKEN, read_source
+from thaw_jobs.reading import BROKEN, blaming, read_source
 from thaw_jobs.values import as_id, as_text, as_time
 
 EVENT = ["user_id", "item_id", "timestamp"]
@@ -25,9 +25,12 @@ _TIME_FIX = "write times as ISO 8601 (2024-01-31T09:30:00Z) or as Unix time"
 def run(spark: SparkSession, task: Task) -> None:
     settings = Ingest(**task.params["ingest"])
     log, catalog = (Source(**task.params[kind]) for kind in ("interactions", "items"))
-    event_rows = checked_events(read_source(spark, log, settings.columns)).cache()
-    item_rows = checked_items(read_source(spark, catalog, settings.columns)).cache()
-    counts = tally(event_rows, log, settings) | tally(item_rows, catalog, settings)
+    with blaming(log):
+        event_rows = checked_events(read_source(spark, log, settings.columns)).cache()
+        counts = tally(event_rows, log, settings)
+    with blaming(catalog):
+        item_rows = checked_items(read_source(spark, catalog, settings.columns)).cache()
+        counts |= tally(item_rows, catalog, settings)
     events = event_rows.where("reason is null").select(EVENT)
     items = whole_catalog(item_rows.where("reason is null").select(ITEM), events).cache()
     counts |= profile(events, items)

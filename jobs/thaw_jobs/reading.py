@@ -1,6 +1,8 @@
 """The user's files as DataFrames with thaw's column names, and values as yet unchecked."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -11,6 +13,20 @@ from thaw_core.settings import Columns
 from thaw_core.sources import Source, match_columns
 
 BROKEN = "_thaw_broken_line"
+
+
+@contextmanager
+def blaming(source: Source) -> Iterator[None]:
+    """Report Spark's failure to read a file as bad input."""
+    try:
+        yield
+    except Exception as error:
+        if "FAILED_READ_FILE" not in str(error):
+            raise
+        raise InputError(
+            f"{source.path} cannot be read to its end, so it may be damaged or cut short: "
+            "save or fetch it again."
+        ) from error
 
 
 def read_source(spark: SparkSession, source: Source, columns: Columns) -> DataFrame:

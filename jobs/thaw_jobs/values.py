@@ -18,7 +18,7 @@ _ISO = r"^\d{4}[-/]\d{1,2}[-/]\d{1,2}([T ].*)?$"
 def as_id(rows: DataFrame, name: str) -> Column:
     column = F.col(name)
     if isinstance(rows.schema[name].dataType, T.FloatType | T.DoubleType):
-        # pandas stores a column of integers with a gap as floats. Past these sizes they are inexact.
+        # pandas stores a column of integers with a gap as floats, exact up to this size.
         exact = 2**24 if isinstance(rows.schema[name].dataType, T.FloatType) else 2**53
         column = F.when((F.abs(column) < exact) & (column % 1 == 0), column.cast("long"))
     return F.nullif(F.trim(column.cast("string")), F.lit(""))
@@ -30,6 +30,9 @@ def as_time(rows: DataFrame, name: str) -> Column:
         return F.col(name).cast("timestamp")
     text = F.trim(F.col(name).cast("string"))
     number = text.try_cast("decimal(28,6)")
+    if isinstance(rows.schema[name].dataType, T.StringType):
+        # 1.40007E+09 is what a spreadsheet leaves of a time: its last digits are gone.
+        number = F.when(~text.rlike("[eE]"), number)
     size = F.abs(number)
     micros = (
         F.when(size < 10**11, number * 10**6)

@@ -12,7 +12,7 @@ from thaw.config import gather, settings_from
 from thaw.display import Display
 from thaw.engines import spark
 from thaw.engines.local import LocalEngines
-from thaw.plan import Plan, Step, backtest_plan
+from thaw.plan import REPORT, Plan, Step, backtest_plan
 from thaw.runner import run_steps
 from thaw.shop import write_shop
 from thaw.stages import STAGES
@@ -36,6 +36,10 @@ class Results:
     def table(self, name: str) -> pd.DataFrame:
         """A whole table, in memory. `export` streams one that is too large for that."""
         return tables.read(Workspace.open(self.path).current(name)).to_pandas()
+
+    @property
+    def report(self) -> Path:
+        return Path(self.path, REPORT)
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -66,7 +70,7 @@ def backtest(
     with workspace.locked(), Display(quiet) as display:
         for model in _models(wanted):
             hub.require(model, display.say)
-        plan = backtest_plan(_pinned(chosen), described)
+        plan = backtest_plan(chosen, described, _pinned)
         steps = plan.until(until)
         _announce(plan, steps, workspace, display)
         workspace.adopt(plan)
@@ -86,12 +90,12 @@ def _pinned(settings: Settings) -> Settings:
 
 
 def _announce(plan: Plan, steps: list[Step], workspace: Workspace, display: Display) -> None:
-    states = workspace.states(steps)
-    stages = [step.stage for step, state in zip(steps, states, strict=True) if state != "done"]
-    if any(STAGES[stage].engine == "spark" for stage in stages):
+    states = zip(steps, workspace.states(steps), strict=True)
+    stale = [step for step, state in states if state != "done"]
+    if any(STAGES[step.stage].engine == "spark" for step in stale):
         spark.java_version()
-    if "judge" in stages:
-        display.say(notes.judging_ahead(plan.settings, stages.count("judge")))
+    for line in notes.judging_ahead(plan, stale):
+        display.say(line)
 
 
 def demo(

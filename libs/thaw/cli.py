@@ -75,7 +75,9 @@ def _show(results: "Results", until: str | None, heading: str) -> None:
         printing.metrics(results.table("validation/metrics"), f"{heading}, validation")
     elif until in (None, "evaluate", "report"):
         printing.metrics(results.metrics, heading)
-    print(f"The tables are in {results.path}; `thaw status` lists them.")
+    if until in (None, "report"):
+        print(f"The report is {results.report}")
+    print(f"`thaw status {results.path}` lists the tables.")
 
 
 @app.command()

@@ -16,6 +16,9 @@ Values = dict[str, Any]
 """Settings by their dotted names."""
 
 
+_NOT_SWEPT = ("profile", "runs", "ingest", "resources")
+
+
 def parse_assignments(assignments: Iterable[str]) -> Values:
     """From `section.key=value` words. A value is TOML, or else a string as it stands."""
     values = {}
@@ -44,13 +47,15 @@ def gather(config: str | Path | None, *layers: Mapping[str, Any]) -> Values:
 
 
 def settings_from(values: Values) -> Settings:
-    known = list(setting_names(Settings))
-    nested: dict[str, Any] = {"profile": "gpu" if gpus() else "cpu"}
+    nested: dict[str, Any] = {"profile": "gpu" if gpus() else "cpu", "sweep": {}}
     for name, value in values.items():
-        if name not in known:
-            same_key = [other for other in known if other.endswith("." + name.split(".")[-1])]
-            nearest = get_close_matches(name, same_key or known, n=1, cutoff=0)[0]
-            raise InputError(f"There is no setting {name!r}: did you mean {nearest!r}?")
+        if (swept := name.removeprefix("sweep.")) != name:
+            _require_known(swept)
+            if swept.split(".")[0] in _NOT_SWEPT:
+                raise InputError(f"{swept} cannot be swept: run a backtest for each value.")
+            nested["sweep"][swept] = value
+            continue
+        _require_known(name)
         *sections, key = name.split(".")
         section = nested
         for part in sections:
@@ -65,6 +70,25 @@ def settings_from(values: Values) -> Settings:
             fault["msg"].removeprefix("Value error, ").replace("valid tuple", 'list, as in ["a"]')
         )
         raise InputError(f"The setting {name} cannot be {fault['input']!r}: {message}") from error
+
+
+def variants(settings: Settings) -> Iterator[tuple[str, Any, Settings]]:
+    """Each swept setting and value, and the settings with just that one changed."""
+    base = dict(_flatten(settings.model_dump(exclude={"sweep"})))
+    for name, values in settings.sweep.items():
+        # A revision belongs to one model.
+        unpinned = {name.replace(".model", ".revision"): None}
+        for value in values:
+            change = {} if value == base[name] else unpinned | {name: value}
+            yield name, value, settings_from(base | change)
+
+
+def _require_known(name: str) -> None:
+    known = [other for other in setting_names(Settings) if other != "sweep"]
+    if name not in known:
+        same_key = [other for other in known if other.endswith("." + name.split(".")[-1])]
+        nearest = get_close_matches(name, same_key or known, n=1, cutoff=0)[0]
+        raise InputError(f"There is no setting {name!r}: did you mean {nearest!r}?")
 
 
 def setting_names(section: type[BaseModel], prefix: str = "") -> Iterator[str]:

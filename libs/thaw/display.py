@@ -1,7 +1,7 @@
 """Progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
-import time
 from collections.abc import Iterable
+from time import monotonic
 from typing import Self
 
 from rich.console import Console
@@ -48,13 +48,13 @@ class Display:
         self.say(f"{label}: up to date, skipped", "dim")
 
     def begin(self, label: str) -> None:
-        self.label, self.logged = label, time.monotonic()
+        self.label, self.logged = label, monotonic()
         self.bar = self.bars.add_task(label, total=None, state="")
         self.origin: tuple[float, progress.Progress] | None = None
         self.last: tuple[float, progress.Progress] | None = None
 
     def update(self, latest: progress.Progress | None) -> None:
-        now, state = time.monotonic(), "running"
+        now, state = monotonic(), "running"
         if latest and latest.total:
             state = f"{latest.done / latest.total:.0%} {latest.detail}".strip()
             if (left := self._seconds_left(now, latest)) is not None:

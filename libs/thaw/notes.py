@@ -1,14 +1,16 @@
 """What the user is told before and after a step."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 import pyarrow.compute as pc
 
 from thaw import forecast
+from thaw.plan import Plan, Step
 from thaw_core import tables
 from thaw_core.cards import Card
-from thaw_core.settings import Judge, Settings
+from thaw_core.settings import Judge, Sample
 from thaw_core.tasks import Snapshot, Task
 
 
@@ -17,22 +19,28 @@ def when(micros: int) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
 
 
-def judging_ahead(settings: Settings, splits: int) -> str:
-    sample, judge = settings.sample, settings.judge
-    opening = f"Profile {settings.profile}: {judge.model} will judge"
-    if not sample.max_queries:
-        return f"{opening} {sample.share:.0%} of the training queries, in each of {splits} splits."
-    tokens = forecast.tokens(
-        judge.asking,
-        sample.max_queries * splits,
-        sample.history,
-        sample.candidates,
-        forecast.TYPICAL_TITLE_TOKENS,
+def judging_ahead(plan: Plan, steps: list[Step]) -> Iterator[str]:
+    """What the judge will be asked in these steps, as far as the settings tell."""
+    jobs = Counter(
+        (
+            Judge(**step.params["judge"]),
+            Sample(**plan.writers[step.inputs["pairs"]].params["sample"]),
+        )
+        for step in steps
+        if step.stage == "judge"
     )
-    return (
-        f"{opening} up to {sample.max_queries:,} training queries with {sample.candidates} cold "
-        f"candidates each, in {splits} split(s): {forecast.expected_time(judge, tokens)}."
-    )
+    for (judge, sample), splits in jobs.items():
+        opening = f"Profile {plan.settings.profile}: {judge.model} will judge"
+        where = "in one split" if splits == 1 else f"in each of {splits} splits"
+        if not sample.max_queries:
+            yield f"{opening} {sample.share:.0%} of the training queries {where}."
+            continue
+        sizes = (sample.history, sample.candidates, forecast.TYPICAL_TITLE_TOKENS)
+        tokens = forecast.tokens(judge.asking, sample.max_queries * splits, *sizes)
+        yield (
+            f"{opening} up to {sample.max_queries:,} training queries {where}, with "
+            f"{sample.candidates} cold candidates each: {forecast.expected_time(judge, tokens)}."
+        )
 
 
 def before(task: Task) -> Iterator[str]:
@@ -45,7 +53,7 @@ def before(task: Task) -> Iterator[str]:
         title = pc.mean(pc.utf8_length(candidates)).as_py() / forecast.CHARACTERS_PER_TOKEN
         sizes = len(history) / len(some), len(candidates) / len(some)
         tokens = forecast.tokens(judge.asking, count, *sizes, title)
-        yield f"Judging {count:,} queries by {judge.asking}: {forecast.expected_time(judge, tokens)}."
+        yield f"Judging {count:,} queries: {forecast.expected_time(judge, tokens)}."
 
 
 def after(task: Task) -> Iterator[str]:
@@ -67,7 +75,7 @@ def after(task: Task) -> Iterator[str]:
         yield choice(Card.read(output("model")))
     elif task.stage == "evaluate" and "validation_curves" not in task.inputs:
         for point in tables.read(output("exposure"), where=pc.field("level") >= 0).to_pylist():
-            yield f"{point['run']}: cold exposure level {point['level']:.0%}, by {point['chosen_by']}"
+            yield f"{point['run']}: exposure level {point['level']:.0%}, by {point['chosen_by']}"
 
 
 def profile(counts: dict[str, int]) -> Iterator[str]:

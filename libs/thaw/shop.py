@@ -10,6 +10,7 @@ import numpy as np
 
 OPENING = datetime(2024, 1, 1, tzinfo=UTC)
 DAYS = 540
+EVENTS_FILE = "synthetic-events.csv"
 
 # For each department: its brands, its products, and what tells one product from the next.
 _DEPARTMENTS = {
@@ -92,7 +93,7 @@ def write_shop(folder: Path, customers: int = 1200, seed: int = 0) -> tuple[Path
         for day, product in _purchases(rng, products, launches, appeal)
     )
     return (
-        _write(folder / "synthetic-events.csv", [("timestamp", "user_id", "item_id"), *events]),
+        _write(folder / EVENTS_FILE, [("timestamp", "user_id", "item_id"), *events]),
         _write(
             folder / "synthetic-items.csv",
             [("item_id", "title", "category", "launched_at"), *items],

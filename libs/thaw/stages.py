@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Stage:
-    engine: Literal["spark", "ray"]
+    engine: Literal["spark", "ray", "none"]
     version: int
     """Part of the fingerprint. Raise it with any change to what the stage computes."""
 
@@ -21,5 +21,6 @@ STAGES = {
     "encode": Stage("ray", 1),
     "rank": Stage("spark", 1),
     "evaluate": Stage("spark", 1),
+    "report": Stage("none", 1),
 }
-UNTIL = (*STAGES, "validate", "report")
+UNTIL = (*STAGES, "validate")

@@ -50,7 +50,7 @@ class Workspace:
                 workspace.path.mkdir(parents=True, exist_ok=True)
                 if any(workspace.path.iterdir()):
                     raise InputError(
-                        f"{path} holds files that thaw did not make: give --out a new or empty folder."
+                        f"{path} holds files that thaw did not make: give --out a new folder."
                     )
                 workspace._marker.write_text(json.dumps({"format": FORMAT}))
             except OSError as error:
@@ -61,13 +61,13 @@ class Workspace:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """A table has one committer at a time. The lock ends with its process, however that ends."""
+        """One committer at a time. The lock ends with its process, however that ends."""
         try:
             # `status` takes the lock for an instant to see whether it is free.
             lock = FileLock(self.path / "lock").acquire(timeout=1)
         except Timeout:
             raise InputError(
-                f"Another thaw command is running in {self.path}: wait for it, or use another --out."
+                f"Another thaw command is running in {self.path}: wait, or use another --out."
             ) from None
         with lock:
             yield
@@ -88,6 +88,10 @@ class Workspace:
         return Plan.model_validate_json(self._plan.read_bytes())
 
     def adopt(self, plan: Plan) -> None:
+        """Make this the plan. `export` can refuse a stale table, but a stale file has to go."""
+        for step, state in zip(plan.steps, self.states(plan.steps), strict=True):
+            for name in step.files if state != "done" else ():
+                (self.path / name).unlink(missing_ok=True)
         with replacing(self._plan) as draft:
             draft.write_text(plan.model_dump_json(indent=1), encoding="utf-8")
 
@@ -119,8 +123,9 @@ class Workspace:
         states: list[State] = []
         for step in steps:
             outputs = [head(table) for table in step.outputs.values()]
-            if current.issuperset(step.inputs.values()):
-                inputs = {name: head(table) for name, table in step.inputs.items()}
+            has_files = all((self.path / name).exists() for name in step.files)
+            if has_files and current.issuperset(step.inputs.values()):
+                inputs = {name: h for name, table in step.inputs.items() if (h := head(table))}
                 fingerprint = _fingerprint(step, inputs)
                 if all(output and output.fingerprint == fingerprint for output in outputs):
                     current.update(step.outputs.values())

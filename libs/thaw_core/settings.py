@@ -1,5 +1,6 @@
 """Every setting, with its default. docs/settings.md is the user's copy of this file."""
 
+import re
 from datetime import UTC, date, datetime, time
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
@@ -11,6 +12,7 @@ from pydantic import (
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -27,6 +29,16 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_not_one(cls, value: object, info: ValidationInfo) -> object:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[info.field_name or ""].annotation is not bool
+        ):
+            raise ValueError("it is not a switch")
+        return value
 
 
 class Columns(Section):
@@ -60,6 +72,8 @@ class Split(Section):
     @field_validator("cut", mode="before")
     @classmethod
     def _midnight(cls, value: object) -> object:
+        if re.fullmatch(r"(19|20)\d{6}", str(value)):  # or it would be a second in 1970
+            raise ValueError("write a date as 2024-01-31")
         return datetime.combine(value, time()) if type(value) is date else value
 
     @field_validator("cut")
@@ -157,6 +171,8 @@ class Settings(Section):
     train: Train = Train()
     exposure: Exposure = Exposure()
     resources: Resources = Resources()
+    sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = {}
+    """For each named setting, other values to try, one setting at a time."""
 
     @field_validator("runs")
     @classmethod

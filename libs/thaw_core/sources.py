@@ -27,7 +27,7 @@ _FORMATS: dict[str, Format] = {
     ".ndjson": "json",
     ".parquet": "parquet",
 }
-_HEADER_BYTES = 2**16
+_HEADER_BYTES = 2**17
 _ITEM = ("item_id", "item", "product_id", "movie_id", "parent_asin", "asin", "sku")
 _NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
     "interactions": {
@@ -58,6 +58,10 @@ def describe(kind: Kind, location: str | Path, columns: Columns) -> Source:
     path = Path(location).expanduser().resolve()
     if not path.exists():
         raise InputError(f"The {kind} file {location} does not exist: check the path in --{kind}.")
+    if path.is_file() and (path.name.startswith(("_", ".")) or ":" in path.name):
+        raise InputError(
+            f"Spark cannot read {path}, whose name starts with _ or . or holds a colon: rename it."
+        )
     try:
         form, delimiter, header = _peek(kind, path)
     except (OSError, UnicodeError, csv.Error, pa.ArrowException) as error:
@@ -92,10 +96,10 @@ def _peek(kind: Kind, path: Path) -> tuple[Format, str, list[str] | None]:
     if form == "parquet":
         return form, ",", ds.dataset(path, format="parquet", partitioning="hive").schema.names
     with pa.input_stream(str(path)) as stream:
-        lines = stream.read(_HEADER_BYTES).strip().splitlines()
-    if not lines:
-        raise InputError(f"{path} is empty: give --{kind} a file with at least one row.")
+        lines = stream.read(_HEADER_BYTES).strip().splitlines() or [b""]
     first = lines[0].decode("utf-8-sig", errors="strict" if form == "csv" else "replace")
+    if not first or (form == "csv" and len(lines) == 1):
+        raise InputError(f"{path} is empty: give --{kind} a file with at least one row.")
     if form == "json":
         if first.startswith("["):
             raise InputError(f"{path} is one JSON array: save it with one object on each line.")

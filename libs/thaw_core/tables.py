@@ -37,7 +37,7 @@ def head(path: str) -> Head | None:
         fingerprint = json.loads(commit["userMetadata"])["fingerprint"]
     except (KeyError, TypeError, ValueError):
         fingerprint = None
-    return Head(table.metadata().id, table.version(), fingerprint)
+    return Head(str(table.metadata().id), table.version(), fingerprint)
 
 
 def is_done(task: Task) -> bool:
@@ -117,6 +117,6 @@ class Parts:
         schema, stamp = Schema.from_arrow(self.schema), _stamped(self.task)
         if head(str(folder)):
             table = DeltaTable(folder)
-            table.create_write_transaction(added, "overwrite", schema, commit_properties=stamp)
+            table.create_write_transaction([*added], "overwrite", schema, commit_properties=stamp)
         else:
             create_table_with_add_actions(str(folder), schema, added, commit_properties=stamp)

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property, partial
+from importlib import import_module
 
 from thaw.engines import ray, spark
 from thaw.engines.process import Engine, started
@@ -19,8 +20,14 @@ class LocalEngines(ExitStack):
         self.workspace, self.resources, self.say = workspace, resources, say
 
     def run(self, tasks: list[Task], tick: Callable[[], None]) -> None:
-        engine = self._spark if STAGES[tasks[0].stage].engine == "spark" else self._ray
-        engine.run(tasks, tick)
+        match STAGES[tasks[0].stage].engine:
+            case "spark":
+                self._spark.run(tasks, tick)
+            case "ray":
+                self._ray.run(tasks, tick)
+            case "none":
+                for task in tasks:
+                    import_module(f"thaw.{task.stage}").run(task, self.workspace)
 
     @cached_property
     def _spark(self) -> Engine:

@@ -64,13 +64,13 @@ def _examples(
         barred |= catalog.launches[others] > times[moments, None]
         block = targets.take(moments)
         rows, wanted = moments[block.owners], block.values
-        features = [
+        values = [
             np.column_stack([(query[rows] * item[wanted]).sum(1), query[rows] @ item[others].T])
             for query, item in zip(of_queries, of_items, strict=True)
         ]
         items = np.column_stack([wanted, np.tile(others, (len(wanted), 1))])
         barred = barred[block.owners] | (others == wanted[:, None])
         corrections = np.pad(np.where(barred, -np.inf, np.log(stands_for)), ((0, 0), (1, 0)))
-        blocks.append((np.stack(features, axis=-1), catalog.is_cold[items], corrections))
+        blocks.append((np.stack(values, axis=-1), catalog.is_cold[items], corrections))
     features, is_cold, corrections = map(np.concatenate, zip(*blocks, strict=True))
     return features, is_cold, corrections

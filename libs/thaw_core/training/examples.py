@@ -54,7 +54,7 @@ class Events:
 
 @dataclass(frozen=True)
 class Pairs:
-    """The judge's preferences: after this history, item `a` beats item `b` with this probability."""
+    """The judge's preferences: after this history, `a` beats `b` with this probability."""
 
     keys: NDArray[np.int64]
     users: NDArray[np.int64]

@@ -43,7 +43,7 @@ class Objective:
         event_rows = deal(self.events.keys, self.steps, self.seed, epoch)
         pair_rows = deal(self.pairs.keys, self.steps, self.seed, epoch)
         for step in range(self.steps):
-            loss = model.tensor(np.float32(0)).requires_grad_()
+            loss = model.tensor(np.zeros((), np.float32)).requires_grad_()
             if len(rows := event_rows[step]):
                 summed = self._event_loss(model, self.events.take(rows), epoch, step)
                 loss = loss + summed * (self.steps / self.event_weight)

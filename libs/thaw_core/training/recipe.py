@@ -44,8 +44,9 @@ class Recipe:
 
     def train(self) -> None:
         """Fit the run, and commit its model."""
+        trials: list[Choice] = []
         if chosen := self.task.inputs.get("chosen"):
-            choice, trials = Card.read(chosen).choice, []
+            choice = Card.read(chosen).choice
             fitting = self._fit(choice.preference_weight, choice.epochs)
         else:
             fitting, choice, trials = self._choose()

@@ -1,0 +1,99 @@
+"""The report's plots, as inline SVG."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from thaw.report.verdict import at_list_length
+from thaw_core.runs import RUNS
+
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "thaw",
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#e8ebee",
+    "legend.frameon": False,
+}
+_COLOURS = {
+    "default": "#0b63c5",
+    "default-no-llm": "#56b4e9",
+    "text-history": "#009e73",
+    "popular": "#7a7a7a",
+    "id": "#d55e00",
+    "content": "#8a5cc2",
+    "aug": "#e69f00",
+    "shuffled": "#cc79a7",
+}
+
+
+def _line(run: str) -> dict[str, Any]:
+    colour = _COLOURS.get(run) or _COLOURS[run.rpartition("-")[2]]
+    return {"color": colour, "linestyle": "--" if RUNS[run].model == "neumf" else "-"}
+
+
+@contextmanager
+def _drawing(height: float) -> Iterator[Figure]:
+    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+        yield Figure(figsize=(9, height), layout="constrained")
+
+
+def _svg(figure: Figure) -> Markup:
+    text = io.StringIO()
+    figure.savefig(
+        text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    )
+    return Markup(text.getvalue()[text.getvalue().index("<svg") :])
+
+
+def curves(points: pd.DataFrame, metrics: pd.DataFrame) -> Markup | None:
+    """Each run's cold recall against its warm recall, with a dot where it operates."""
+    cold, warm = (
+        at_list_length(metrics, group).set_index("run")["recall"] for group in ("cold", "warm")
+    )
+    if cold.empty or warm.empty:
+        return None
+    with _drawing(3.8) as figure:
+        axes = figure.subplots()
+        for run in reversed(cold.index):
+            line = points[points["run"] == run].sort_values("level")
+            axes.plot(100 * line["warm_recall"], 100 * line["cold_recall"], label=run, **_line(run))
+            axes.plot(
+                100 * warm[run], 100 * cold[run], "o", color=_line(run)["color"], clip_on=False
+            )
+        axes.set(xlabel="warm recall@50, %", ylabel="cold recall@50, %", xlim=0, ylim=0)
+        figure.legend(loc="outside right upper")
+        return _svg(figure)
+
+
+def ablation(rows: pd.DataFrame, setting: str) -> Markup:
+    """Cold and warm recall at each value of one setting, with intervals."""
+    values = list(rows["value"].unique())
+    with _drawing(3.2) as figure:
+        for axes, group in zip(figure.subplots(1, 2), ("cold", "warm"), strict=True):
+            for run, line in at_list_length(rows, group).groupby("run", sort=False):
+                recall = 100 * line["recall"]
+                spread = [(recall - 100 * line["low"]).abs(), (100 * line["high"] - recall).abs()]
+                places = [values.index(value) for value in line["value"]]
+                label = run if group == "warm" else None
+                axes.errorbar(
+                    places, recall, spread, marker="o", capsize=3, label=label, **_line(run)
+                )
+            axes.set_xticks(range(len(values)), [value.rpartition("/")[2] for value in values])
+            axes.set(
+                xlabel=setting,
+                ylabel=f"{group} recall@50, %",
+                ylim=0,
+                xlim=(-0.5, len(values) - 0.5),
+            )
+        figure.legend(loc="outside right upper")
+        return _svg(figure)

@@ -1,0 +1,55 @@
+"""What to ship, in a sentence. Validation picks the run; test figures only describe it."""
+
+import pandas as pd
+
+from thaw_core.cards import Card
+from thaw_core.settings import LIST_LENGTH
+
+
+def at_list_length(rows: pd.DataFrame, group: str) -> pd.DataFrame:
+    return rows[(rows["k"] == LIST_LENGTH) & (rows["group"] == group)]
+
+
+def ranked_runs(validation: pd.DataFrame, runs: list[str]) -> list[str]:
+    """Best first, by overall recall on validation. Of equals, the later name in `runs`."""
+    recall = at_list_length(validation, "all").set_index("run")["recall"]
+    return sorted(runs, key=lambda run: recall.get(run, 0))[::-1]
+
+
+def verdict(
+    ranked: list[str], is_validated: bool, metrics: pd.DataFrame, comparisons: pd.DataFrame
+) -> str:
+    best = ranked[0]
+    found = " and ".join(
+        f"{row.recall:.1%} of {group} targets"
+        for group in ("cold", "warm")
+        for row in at_list_length(metrics, group).itertuples()
+        if row.run == best
+    )
+    figures = f"its top {LIST_LENGTH} holds {found}"
+    if len(ranked) == 1:
+        return f"Only {best} was run, so there is nothing to compare it with: {figures}."
+    if not is_validated:
+        return f"This log is too small for validation to pick a run. As for {best}, {figures}."
+    gaps = at_list_length(comparisons, "all").set_index(["run", "baseline"])
+    gap = gaps.loc[best, ranked[1]]
+    difference, low, high = (100 * gap[name] for name in ("difference", "low", "high"))
+    figures += (
+        f", {abs(difference):.1f} points {'ahead of' if difference >= 0 else 'behind'} {ranked[1]} "
+        f"overall (95% interval {low:+.1f} to {high:+.1f})"
+    )
+    if low > 0:
+        return f"Ship {best}: {figures}."
+    if high < 0:
+        return f"Validation picked {best}, but the test period does not bear it out: {figures}."
+    return f"Ship {best} or {ranked[1]}, which this log cannot tell apart: for {best}, {figures}."
+
+
+def judge_note(card: Card) -> str:
+    """What validation made of the LLM's preferences."""
+    if card.choice.preference_weight:
+        return (
+            f"{card.run} gives the judge's preferences weight {card.choice.preference_weight:g}. "
+            "To measure what they add, compare it with default-no-llm."
+        )
+    return f"{card.run} does not use the judge's preferences: validation found no gain in them."

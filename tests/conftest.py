@@ -1,0 +1,15 @@
+import pytest
+from hypothesis import settings
+
+from thaw import hub
+from thaw_core.settings import Judge
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def judge_folder():
+    """The real default judge, fetched if this machine lacks it."""
+    hub.require(Judge(), print)
+    return hub.folder(Judge())

@@ -1,0 +1,130 @@
+import gzip
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from making import at, rows_of, stored
+
+from thaw_core import tables
+from thaw_core.errors import InputError
+
+HEADER = "user_id,item_id,timestamp\n"
+IDS = ["B00X", "007", "7", "1e5", "NA", "null"]
+NOON = 1400068800
+EVENTS = [("u", item, at(NOON + n)) for n, item in enumerate(IDS)]
+ITEMS = [(item, f'Title, "{item}"') for item in IDS]
+
+
+def write(path, text):
+    content = text if isinstance(text, bytes) else text.encode()
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+    return path
+
+
+def json_lines(names, rows):
+    return "".join(json.dumps(dict(zip(names, row, strict=True))) + "\n" for row in rows)
+
+
+def events_of(found):
+    return rows_of(found["interactions"], "user_id", "item_id", "timestamp")
+
+
+def as_json_and_a_saved_spreadsheet(folder):
+    events = [(user, 7 if item == "7" else item, time.timestamp()) for user, item, time in EVENTS]
+    rows = "".join(f'{item};"Title,\r\n""{item}"""\r\n' for item in IDS)
+    return (
+        write(folder / "log [1].jsonl.gz", json_lines(["userId", "itemId", "time"], events)),
+        write(folder / "items.csv", f"\ufeffITEM_ID;Title\r\n{rows};\r\n\r\n"),
+    )
+
+
+def as_parquet_and_delta(folder):
+    users, items, times = map(list, zip(*EVENTS, strict=True))
+    log = {"user_id": users, "item_id": items, "timestamp": pa.array(times, pa.timestamp("ns"))}
+    pq.write_table(pa.table(log), folder / "log.parquet")
+    stored(folder / "my items", {"item_id": IDS, "title": [title for _, title in ITEMS]})
+    return folder / "log.parquet", folder / "my items"
+
+
+@pytest.mark.parametrize("save", [as_json_and_a_saved_spreadsheet, as_parquet_and_delta])
+def test_every_format_gives_the_same_tables_and_ids_stay_as_they_are(ingest, tmp_path, save):
+    found = ingest(*save(tmp_path))
+    assert events_of(found) == sorted(EVENTS, key=repr)
+    assert rows_of(found["items"], "item_id", "title") == sorted(ITEMS, key=repr)
+
+
+@pytest.fixture(scope="module")
+def untidy(ingest, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("untidy")
+    spellings = [NOON, NOON * 10**3, NOON * 10**6, NOON * 10**9, f"{NOON}.0", 20140514120000]
+    spellings += ["2014-05-14T14:00:00+02:00", "2014-05-14 12:00:00", "2014/05/14 12:00"]
+    log = "".join(f"u,a,{time}\n" for time in spellings)
+    log += "v,unlisted,1400000030\nv, b ,1400000001\nv,b,14/05/2014\n,b,1\nv,b,1,extra\n"
+    items = [
+        ("a", "Salt &amp; <b>Pepper</b>&notes", [["Food", "Spice"]], "2014-01-02"),
+        ("a", "Salt &amp; <b>Pepper</b>&notes", [["Food", "Spice"]], "2014-01-02"),
+        ("b", " ", [], None),
+        ("c", None, [], None),
+        ("c", "<script>Never sold", [], None),
+    ]
+    catalog = json_lines(["item_id", "title", "categories", "launch_date"], items) + "{broken\n"
+    files = write(folder / "log.csv.gz", HEADER + log), write(folder / "items.jsonl", catalog)
+    return ingest(*files, max_rejected=0.3)
+
+
+def test_one_instant_in_any_spelling_is_one_event_and_seconds_stay_apart(untidy):
+    expected = [("u", "a", at(NOON)), ("v", "b", at(1400000001)), ("v", "unlisted", at(1400000030))]
+    assert events_of(untidy) == expected
+
+
+def test_the_catalog_is_every_item_of_either_file_once(untidy):
+    assert rows_of(untidy["items"], "item_id", "title", "categories", "launched_at") == [
+        ("a", "Salt & Pepper &notes", "Food, Spice", at(1388620800)),
+        ("b", None, None, None),
+        ("c", "<script>Never sold", None, None),
+        ("unlisted", None, None, None),
+    ]
+
+
+def test_every_dropped_row_is_counted_by_reason_and_kept(untidy):
+    counts = tables.read_counts(untidy["profile"])
+    dropped = {name: n for name, n in counts.items() if "dropped" in name}
+    assert dropped == {
+        "interactions dropped: duplicate": 8,
+        "interactions dropped: unreadable timestamp": 1,
+        "interactions dropped: no user_id": 1,
+        "interactions dropped: malformed line": 1,
+        "items dropped: duplicate": 1,
+        "items dropped: another row has this item_id": 1,
+        "items dropped: malformed line": 1,
+    }
+    assert (counts["events on unlisted items"], counts["items without a title"]) == (1, 2)
+    rejected = rows_of(untidy["rejected"], "reason", "row")
+    assert len(rejected) == sum(dropped.values())
+    assert ("malformed line", "{broken") in rejected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("log.csv", HEADER + "u,a,01/02/2024\n", "unreadable timestamp.*01/02/2024.*ISO 8601"),
+        ("log.csv", HEADER + "u,a,1.40007E+09\nu,a,1.40008E+09\n", "unreadable timestamp"),
+        ("log.csv", HEADER + ",,\n", "has no rows"),
+        ("log.csv", HEADER + "u,other,1\n", "No item of the log is in"),
+        ("log.csv", HEADER + 'u,a,1\nu,"a,2\nu,a,3\nu,a,4\n', "quote that is not closed"),
+        ("log.csv", (HEADER + "José,a,1\n").encode("latin-1"), "not UTF-8"),
+        ("log.jsonl", '{"user_id": "u", "timestamp": 1}\n', "no item_id column"),
+        ("log.jsonl", "{'user_id'\n", "no readable row"),
+    ],
+)
+def test_a_log_that_cannot_be_trusted_is_refused(ingest, tmp_path, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        ingest(write(tmp_path / name, content), write(tmp_path / "i.csv", "item_id,title\na,A\n"))
+
+
+def test_a_download_that_was_cut_short_is_refused(ingest, tmp_path):
+    whole = gzip.compress((HEADER + "".join(f"u{n},a,{n}\n" for n in range(30_000))).encode())
+    (tmp_path / "log.csv.gz").write_bytes(whole[:-100])
+    with pytest.raises(InputError, match="cannot be read"):
+        ingest(tmp_path / "log.csv.gz", write(tmp_path / "i.csv", "item_id,title\na,A\n"))

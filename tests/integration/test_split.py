@@ -1,0 +1,177 @@
+"""Split and sample."""
+
+import random
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+from making import at, rows_of, stored
+from protocol import cut_of, queries_of
+
+from thaw_core import tables
+from thaw_core.errors import InputError
+from thaw_core.schemas import TIME
+from thaw_core.seen import MOMENT_ORDER, SeenSoFar
+
+OUTPUTS = "catalog sequences queries non_queries moments counts"
+
+
+def make_log(folder, events, extra_items=(), untitled=(), launches=None):
+    users, items, times = map(list, zip(*events, strict=True))
+    ids = sorted({*items, *extra_items})
+    catalog = {
+        "item_id": ids,
+        "title": pa.array(
+            [None if item in untitled else f"Title {item}" for item in ids], pa.string()
+        ),
+        "categories": pa.nulls(len(ids), pa.string()),
+        "launched_at": pa.array([(launches or {}).get(item) for item in ids], TIME),
+    }
+    log = {"user_id": users, "item_id": items, "timestamp": pa.array(times, TIME)}
+    return {"interactions": stored(folder / "log", log), "items": stored(folder / "items", catalog)}
+
+
+@pytest.fixture(scope="module")
+def split(stage):
+    def run(log, **settings):
+        return stage("split", {"split": settings, "seed": 0}, log, OUTPUTS)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def events():
+    """Few users, days and items, so that ties and repeats are everywhere."""
+    rng = random.Random(0)
+    days = [rng.randrange(40) for _ in range(900)]
+    return sorted(
+        {(f"u{rng.randrange(90)}", f"i{rng.randrange(10 + d)}", at(86400 * d)) for d in days}
+    )
+
+
+@pytest.fixture(scope="module")
+def log(events, tmp_path_factory):
+    launches = {"early": at(0), "late": at(86400 * 39)}
+    extra = ["unsold", "untitled", *launches]
+    return make_log(tmp_path_factory.mktemp("log"), events, extra, ["untitled", "i0"], launches)
+
+
+@pytest.fixture(scope="module")
+def tested(split, log):
+    return split(log, max_history=4)
+
+
+def ids_of(found):
+    return dict(rows_of(found["catalog"], "item", "item_id"))
+
+
+def assert_queries_follow_the_protocol(found, events, allow_repeats=False):
+    expected = queries_of(events, cut_of(events), allow_repeats)
+    queries = rows_of(found["queries"], "user_id", "timestamp", "item_id", "is_cold")
+    assert sorted(queries) == sorted(query[:4] for query in expected)
+    return expected
+
+
+def test_queries_follow_the_protocol_and_the_other_test_events_are_kept(tested, events):
+    expected = assert_queries_follow_the_protocol(tested, events)
+    counts = tables.read_counts(tested["counts"])
+    reasons = Counter(reason for (reason,) in rows_of(tested["non_queries"], "reason"))
+    assert at(counts["cut"] / 10**6) == cut_of(events)
+    assert reasons["repeat"] == counts["no query: repeat"] > 0
+    assert counts["training events"] + len(expected) + reasons.total() == len(events)
+
+
+def test_a_moment_sees_all_earlier_events_and_none_of_its_own(tested, events):
+    ids = ids_of(tested)
+    earlier = {query[:2]: query[4] for query in queries_of(events, cut_of(events))}
+    moments = tables.read(tested["moments"]).sort_by([(name, "ascending") for name in MOMENT_ORDER])
+    for row, seen in zip(moments.to_pylist(), SeenSoFar().at(moments), strict=True):
+        user, limit = row["user_id"], cut_of(events) if row["is_probe"] else row["timestamp"]
+        before = sorted((time, item) for who, item, time in events if who == user and time < limit)
+        assert {ids[item] for item in seen} == {item for _, item in before}
+        latest = {item for time, item in before if time >= before[-4:][0][0]}
+        assert len(row["history"]) == min(4, len(before))
+        assert {ids[item] for item in row["history"]} <= latest
+        assert row["is_probe"] or earlier.pop((user, limit))
+    assert not earlier
+
+
+def test_training_holds_each_event_before_the_cut_once_and_no_other(tested, events):
+    ids, pieces = ids_of(tested), rows_of(tested["sequences"], "user_id", "items", "previous")
+    trained = Counter((user, ids[item]) for user, items, _ in pieces for item in items)
+    assert trained == Counter(event[:2] for event in events if event[2] < cut_of(events))
+    assert all(len(items) <= 4 and items[:-1] == previous[1:] for _, items, previous in pieces)
+    popularity = dict(rows_of(tested["catalog"], "item_id", "events"))
+    assert +Counter(popularity) == Counter(item for _, item in trained.elements())
+
+
+def test_an_item_that_never_sold_is_a_cold_candidate(tested):
+    assert ("unsold", True) in rows_of(tested["catalog"], "item_id", "is_cold")
+
+
+def test_validation_is_the_protocol_on_training_events_without_later_items(
+    split, log, tested, events
+):
+    found = split(log | {"served": tested["counts"]})
+    train = [event for event in events if event[2] < cut_of(events)]
+    assert_queries_follow_the_protocol(found, train)
+    assert set(ids_of(found).values()) == {item for _, item, _ in train} | {"early"}
+
+
+def test_allowing_repeats_makes_them_queries_and_candidates(split, log, events):
+    found = split(log, allow_repeats=True)
+    assert_queries_follow_the_protocol(found, events, allow_repeats=True)
+    assert not any(seen for (seen,) in rows_of(found["moments"], "newly_seen"))
+
+
+def test_a_given_cut_puts_one_user_in_training_and_the_other_not(split, tmp_path):
+    events = [("u1", "a", at(1)), ("u1", "b", at(2)), ("u2", "a", at(8)), ("u2", "b", at(9))]
+    found = split(make_log(tmp_path, events), cut=at(5).isoformat())
+    assert [
+        (user, len(items)) for user, items in rows_of(found["sequences"], "user_id", "items")
+    ] == [("u1", 2)]
+    assert rows_of(found["queries"], "user_id", "item_id") == [("u2", "b")]
+
+
+def test_ties_go_by_hash_and_a_very_long_history_takes_linear_space(split, tmp_path):
+    baskets = [(f"u{n}", item, at(0)) for n in range(600) for item in "abc"]
+    heavy = [("heavy", f"i{n}", at(n)) for n in range(100_000)]
+    found = split(make_log(tmp_path, baskets + heavy))
+    ids, pieces = ids_of(found), rows_of(found["sequences"], "user_id", "items")
+    last = Counter(ids[items[-1]] for user, items in pieces if user != "heavy")
+    assert all(150 < last[item] < 250 for item in "abc")
+    assert [ids[item] for item in range(50)] != sorted(ids[item] for item in range(50))
+    moments = tables.read(found["moments"], ["history", "newly_seen"])
+    assert len(moments) > 30_000
+    assert moments.nbytes < 100 * len(heavy)
+
+
+@pytest.mark.parametrize(
+    ("events", "cause"),
+    [
+        ([(user, item, at(5)) for user in "uv" for item in "ab"], "the same time"),
+        ([(f"u{n}", "a", at(n)) for n in range(9)], "no earlier event: 3"),
+    ],
+)
+def test_a_log_with_nothing_to_learn_or_ask_is_refused(split, tmp_path, events, cause):
+    with pytest.raises(InputError, match=cause):
+        split(make_log(tmp_path, events))
+
+
+def test_pairs_are_titled_cold_items_after_real_training_histories(stage, log, tested, events):
+    def sample(**settings):
+        inputs = log | tested
+        pairs = stage("sample", {"sample": settings, "seed": 0}, inputs, "pairs")["pairs"]
+        return rows_of(pairs, "user_id", "timestamp", "history", "candidates")
+
+    few, many = sample(max_queries=20), sample(max_queries=0, share=0.5)
+    cold = {item for item, is_cold in rows_of(tested["catalog"], "item_id", "is_cold") if is_cold}
+    assert len(few) == 20
+    assert all(row in many for row in few)
+    assert len(many) == pytest.approx(0.5 * (0.7 * len(events) - 90), rel=0.2)
+    assert {item for *_, candidates in many for item in candidates} == cold - {"untitled"}
+    for user, time, history, candidates in many:
+        earlier = {item for who, item, then in events if who == user and then < time}
+        assert time < cut_of(events)
+        assert history and set(history) <= earlier - {"i0"}
+        assert len(set(candidates)) == 4

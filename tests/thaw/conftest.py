@@ -1,0 +1,50 @@
+import pyarrow as pa
+import pytest
+
+from thaw.config import settings_from
+from thaw.display import Display
+from thaw.plan import backtest_plan
+from thaw.runner import run_steps
+from thaw.workspace import Workspace
+from thaw_core import sources, tables
+
+
+class Stamping:
+    """Stands in for the engines where only the graph is tested: it commits a row to each table."""
+
+    def __init__(self, workspace):
+        self.workspace = workspace
+
+    def run(self, tasks, tick):
+        for task in tasks:
+            for output in task.outputs:
+                tables.write(task, output, pa.table({"n": [1]}))
+            if task.stage == "report":
+                (self.workspace.path / "report.html").touch()
+
+
+@pytest.fixture
+def files(tmp_path):
+    (tmp_path / "log.csv").write_text("user_id,item_id,timestamp\nu,a,1\n")
+    (tmp_path / "items.csv").write_text("item_id,title\na,A\n")
+    return {"interactions": tmp_path / "log.csv", "items": tmp_path / "items.csv"}
+
+
+@pytest.fixture
+def walk(files, tmp_path, monkeypatch):
+    """Walks the stage graph in tmp_path/out, and gives the labels of the steps that ran."""
+    for note in ("before", "after"):
+        monkeypatch.setattr(f"thaw.notes.{note}", lambda task: [])
+
+    def run(values=None, until=None):
+        settings = settings_from(
+            {"profile": "cpu", "runs": ["sasrec-id", "default"]} | (values or {})
+        )
+        columns = settings.ingest.columns
+        described = {kind: sources.describe(kind, path, columns) for kind, path in files.items()}
+        plan, workspace = backtest_plan(settings, described), Workspace.create(tmp_path / "out")
+        workspace.adopt(plan)
+        engines, display = Stamping(workspace), Display(quiet=True)
+        return run_steps(plan.until(until), workspace, settings.resources, engines, display)
+
+    return run

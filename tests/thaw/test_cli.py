@@ -1,0 +1,76 @@
+"""What the command says before any engine starts."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+def thaw(*words, **variables):
+    command = [sys.executable, "-m", "thaw", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+
+
+def backtest(files, *words, **variables):
+    flags = [word for kind, path in files.items() for word in (f"--{kind}", path)]
+    out = files["items"].parent / "out"
+    return thaw("backtest", *flags, "--out", out, *words, **variables)
+
+
+def assert_refused(result, cause):
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.count("\n") == 1
+    assert cause in result.stderr
+
+
+def test_a_missing_file(files):
+    files["interactions"].unlink()
+    assert_refused(backtest(files), "log.csv does not exist: check the path in --interactions")
+
+
+def test_a_missing_column(files):
+    files["items"].write_text("item_id,label\na,A\n")
+    assert_refused(backtest(files), "no title column (it has 'item_id', 'label')")
+
+
+@pytest.mark.parametrize("content", ["", "user_id,item_id,timestamp\n"])
+def test_an_empty_log(files, content):
+    files["interactions"].write_text(content)
+    assert_refused(backtest(files), "is empty: give --interactions a file with at least one row")
+
+
+def test_an_unknown_setting(files):
+    assert_refused(backtest(files, "--set", "train.epoch=1"), "did you mean 'train.epochs'")
+
+
+def test_a_model_that_cannot_be_had(files):
+    result = backtest(
+        files, "--set", 'runs=["text-history"]', "--set", "embed.model=no/such", HF_HUB_OFFLINE="1"
+    )
+    assert result.returncode == 2
+    assert "no/such could not be fetched" in result.stderr.splitlines()[-1]
+
+
+def test_missing_java(files, tmp_path):
+    without = {"PATH": str(tmp_path), "JAVA_HOME": ""}
+    assert_refused(backtest(files, **without), "Spark needs Java, and there is none")
+    doctor = thaw("doctor", **without)
+    assert doctor.returncode == 2
+    assert "install Java 17" in doctor.stdout
+
+
+def test_old_java(files, tmp_path):
+    java = tmp_path / "bin/java"
+    java.parent.mkdir()
+    java.write_text("#!/bin/sh\necho 'openjdk version \"1.8.0_402\"' >&2\n")
+    java.chmod(0o755)
+    assert_refused(backtest(files, JAVA_HOME=str(tmp_path)), "is Java 8")
+
+
+def test_help_imports_nothing_heavy():
+    result = thaw("--help", PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "backtest" in result.stdout
+    assert "typer" in imported
+    assert not imported & {"numpy", "pandas", "pyarrow", "pydantic", "torch"}

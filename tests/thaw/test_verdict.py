@@ -1,0 +1,28 @@
+import pandas as pd
+import pytest
+
+from thaw.report.verdict import ranked_runs, verdict
+
+
+def recalls(group, **by_run):
+    return pd.DataFrame(
+        [{"run": run, "group": group, "k": 50, "recall": r} for run, r in by_run.items()]
+    )
+
+
+def test_validation_orders_the_runs():
+    assert ranked_runs(recalls("all", a=0.3, b=0.1, c=0.3), ["a", "b", "c"]) == ["c", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "opening"),
+    [
+        (0.01, 0.03, "Ship a: its top 50 holds 25.0% of cold targets, 2.0 points ahead of b"),
+        (-0.01, 0.03, "Ship a or b, which this log cannot tell apart"),
+        (-0.03, -0.01, "Validation picked a, but the test period does not bear it out"),
+    ],
+)
+def test_the_verdict_claims_no_more_than_the_paired_interval(low, high, opening):
+    gap = {"run": "a", "baseline": "b", "group": "all", "k": 50, "low": low, "high": high}
+    gaps = pd.DataFrame([gap | {"difference": (low + high) / 2}])
+    assert verdict(["a", "b"], True, recalls("cold", a=0.25, b=0.1), gaps).startswith(opening)

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from thaw_core.exposure import Mixer, Point, choose_level, offset_for
+from thaw_core.settings import Exposure
+from thaw_core.topk import best
+
+CURVE = [Point(0, 0, 0.20), Point(0.1, 0.12, 0.19), Point(0.3, 0.32, 0.17), Point(1, 1, 0)]
+
+
+def shortlists(cold_items, warm_items=300):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(200, warm_items + cold_items)).astype(np.float32)
+    items = np.arange(scores.shape[1], dtype=np.int32)
+    parts = (slice(warm_items), slice(warm_items, None))
+    return [best(scores[:, part], items[part], 50) for part in parts]
+
+
+@pytest.mark.parametrize("cold_items", [60, 3000])
+@pytest.mark.parametrize("level", [0, 0.05, 0.5, 1])
+def test_a_level_is_the_share_of_slots_however_many_cold_items_there_are(cold_items, level):
+    warm, cold = shortlists(cold_items)
+    _, is_cold = Mixer(warm, cold).lists(offset_for(level, warm, cold))
+    assert is_cold.mean() == pytest.approx(level, abs=1e-3)
+
+
+def test_a_level_beyond_reach_shows_every_cold_item_and_not_at_the_top():
+    warm, cold = shortlists(cold_items=2)
+    _, is_cold = Mixer(warm, cold).lists(offset_for(0.2, warm, cold))
+    assert is_cold.sum() >= 2 * 200 - 1
+    assert is_cold[:, 0].mean() < 1
+
+
+def test_at_level_zero_cold_items_still_fill_a_list_that_warm_ones_cannot():
+    warm, cold = shortlists(cold_items=100, warm_items=10)
+    items, is_cold = Mixer(warm, cold).lists(offset_for(0, warm, cold))
+    assert not is_cold[:, :10].any()
+    assert (items[:, 10:] == cold.items[:, :40]).all()
+
+
+@pytest.mark.parametrize(
+    ("exposure", "level"),
+    [
+        (Exposure(max_warm_loss=0.1), 0.2),
+        (Exposure(max_warm_loss=0), 0),
+        (Exposure(max_warm_loss=1), 1),
+        (Exposure(share=0.22), 0.2),
+    ],
+)
+def test_the_level_is_the_highest_within_the_setting(exposure, level):
+    assert choose_level(CURVE, exposure) == pytest.approx(level)
+
+
+@pytest.mark.parametrize(
+    "curve", [[], [Point(0, 0, 0.2), Point(1, 0, 0.2)], [Point(0, 0, None), Point(1, 1, None)]]
+)
+def test_a_curve_without_cold_items_or_warm_queries_chooses_nothing(curve):
+    assert choose_level(curve, Exposure()) is None

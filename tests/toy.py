@@ -1,0 +1,81 @@
+"""A split that a model can learn in a second: each user buys within one of four topics."""
+
+import numpy as np
+import pyarrow as pa
+from making import at, make_task, stored
+
+from thaw_core.schemas import PREFERENCES, TIME, to_lists
+
+TOPICS = ("coffee", "tent", "puppy", "paint")
+ITEMS, WARM, USERS = 200, 160, 160
+TRAIN = {"width": 16, "epochs": 3, "learning_rate": 0.02, "negative_count": 32, "dropout": 0.1}
+
+
+def topic(item):
+    return item % len(TOPICS)
+
+
+def toy_split(folder):
+    rng, items = np.random.default_rng(0), np.arange(ITEMS)
+    bought = [rng.permutation(items[topic(user) : WARM : 4])[:9] for user in range(USERS)]
+    events = np.bincount(np.concatenate([row[:8] for row in bought]), minlength=ITEMS)
+    vectors = rng.normal(size=(4, 24))[topic(items)] + 0.3 * rng.normal(size=(ITEMS, 24))
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    ids, users = [f"i{item}" for item in items], [f"u{user}" for user in range(USERS)]
+    keys = rng.integers(-(2**63), 2**63 - 1, USERS)
+    preferences = [
+        {
+            "key": keys[user],
+            "user_id": users[user],
+            "timestamp": at(1),
+            "history": [ids[item] for item in bought[user][:5]],
+            "item_a": ids[a],
+            "item_b": ids[b],
+            "probability": 0.9 if topic(a) == topic(user) else 0.1,
+        }
+        for user in range(USERS)
+        for a, b in rng.integers(WARM, ITEMS, (24, 2))
+        if (topic(a) == topic(user)) != (topic(b) == topic(user))
+    ]
+    lists = pa.list_(pa.int32())
+    histories = pa.array([row[:8] for row in bought], lists)
+    made = {
+        "catalog": {
+            "item": items.astype(np.int32),
+            "item_id": ids,
+            # The last item has no text at all.
+            "title": [f"{TOPICS[topic(item)]} number{item}" for item in items[:-1]] + [None],
+            "categories": pa.nulls(ITEMS, pa.string()),
+            "launched_at": pa.nulls(ITEMS, TIME),
+            "is_cold": items >= WARM,
+            "events": events,
+            "recent_events": events / 2,
+            "age": (items < WARM) * 1.0,
+        },
+        "text_vectors": {"item_id": ids[:-1], "vector": to_lists(vectors[:-1])},
+        "sequences": {
+            "key": keys,
+            "user_id": users,
+            "items": histories,
+            "previous": pa.array([[-1, *row[:7]] for row in bought], lists),
+            "ages": pa.array([np.linspace(2, 0, 8)] * USERS, pa.list_(pa.float32())),
+        },
+        "moments": {
+            "user_id": users,
+            "timestamp": pa.array([at(9)] * USERS, TIME),
+            "is_probe": [False] * USERS,
+            "history": histories,
+            "newly_seen": histories,
+            "targets": pa.array([[row[8], WARM + topic(row[8])] for row in bought], lists),
+            "draw": rng.random(USERS),
+        },
+        "preferences": pa.Table.from_pylist(preferences, PREFERENCES),
+    }
+    return {name: stored(folder / name, rows) for name, rows in made.items()}
+
+
+def training_task(folder, split, run, **train):
+    params = {"run": run, "train": TRAIN | train, "max_history": 8, "seed": 0}
+    judged = run == "default" or run.endswith(("aug", "shuffled"))
+    inputs = {name: table for name, table in split.items() if judged or name != "preferences"}
+    return make_task(folder, "train", params, inputs, "model")
