@@ -1,0 +1,41 @@
+import json
+import subprocess
+import sys
+import tracemalloc
+from itertools import repeat
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import thaw
+from thaw_core.scorers import DotProduct
+from thaw_core.topk import Ranker
+
+SHARED = Path(__file__).parents[3] / "shared"
+pytestmark = pytest.mark.slow
+
+
+def test_20_000_queries_by_200_000_items_rank_within_a_gigabyte():
+    rng = np.random.default_rng(0)
+    items, queries = rng.normal(size=(200_000, 64)), rng.normal(size=(20_000, 64))
+    tracemalloc.start()
+    ranker = Ranker(items, np.zeros(len(items), bool), np.zeros(len(items), int), DotProduct())
+    warm, _ = ranker.rank(queries, np.zeros(len(queries), int), repeat(np.array([], int)), 50)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert warm.items[-1].tolist() == np.argsort(-items @ queries[-1])[:50].tolist()
+    assert peak < 10**9
+
+
+@pytest.mark.skipif(not (SHARED / "data/beauty").exists(), reason="../shared/data/beauty is absent")
+def test_beauty_agrees_with_the_reference_protocol(tmp_path):
+    log, items = SHARED / "data/beauty/interactions.csv.gz", SHARED / "data/beauty/items.jsonl.gz"
+    settings = {"runs": ["popular", "text-history"]}
+    metrics = thaw.backtest(log, items, tmp_path / "out", settings=settings).metrics
+    rankings = thaw.export(tmp_path / "out", "rankings", tmp_path / "rankings.parquet")
+    command = [sys.executable, SHARED / "tools/reference.py", log, rankings]
+    reference = json.loads(subprocess.check_output(command))
+    assert set(metrics["queries"]) == {36_234, 13_909, 36_234 + 13_909}
+    for row in metrics.itertuples():
+        assert row.recall == reference[row.run][f"{row.group}@{row.k}"]
