@@ -1,4 +1,4 @@
-"""Run a command, then print its wall time and the peak memory of its whole process tree.
+"""Run a command, then print its wall time and the peak memory of its whole process tree (Linux).
 
 python benchmarks/footprint.py thaw backtest ...
 """
@@ -11,19 +11,20 @@ import psutil
 
 
 def main(command: list[str]) -> int:
-    start, peak, most = time.monotonic(), 0, 0
+    start, resident, proportional = time.monotonic(), 0, 0
     root = psutil.Popen(command)
     while root.poll() is None:
         sizes = []
         with suppress(psutil.NoSuchProcess):
             for process in [root, *root.children(recursive=True)]:
                 with suppress(psutil.Error):
-                    sizes.append(process.memory_info().rss)
-        peak, most = max(peak, sum(sizes)), max(most, len(sizes))
-        time.sleep(0.5)
+                    sizes.append(process.memory_full_info())
+        resident = max(resident, sum(size.rss for size in sizes))
+        proportional = max(proportional, sum(size.pss for size in sizes))
+        time.sleep(2)
     print(
-        f"{(time.monotonic() - start) / 60:.1f} min; at most {peak / 10**9:.1f} GB resident, "
-        f"summed over up to {most} processes (shared pages count once for each)",
+        f"{(time.monotonic() - start) / 60:.1f} min; peak memory {proportional / 10**9:.1f} GB, or "
+        f"{resident / 10**9:.1f} GB if shared pages count once for each process",
         file=sys.stderr,
     )
     return root.returncode

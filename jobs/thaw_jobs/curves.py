@@ -1,7 +1,7 @@
 """The curve of cold against warm recall for each run, and the point on it that a run uses."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from thaw_core import tables
-from thaw_core.exposure import LEVELS, Mixer, Point, choose_level, offset_for
+from thaw_core.exposure import LEVELS, Boost, Mixer, Point, boost_for, choose_level
 from thaw_core.metrics import ranks_in
 from thaw_core.ragged import Ragged
 from thaw_core.runs import RUNS
@@ -28,13 +28,13 @@ _SUMS = ("cold_hits", "cold_queries", "warm_hits", "warm_queries", "cold_slots",
 
 
 class Probes:
-    """A run's lists for training histories. No test event has a say in an offset."""
+    """A run's lists for training histories. No test event has a say in a boost."""
 
     def __init__(self, shortlists: Snapshot) -> None:
         self.tops = tops_of(tables.read(shortlists, where=pc.field("is_probe")))
 
-    def offset(self, level: float) -> float:
-        return offset_for(level, *self.tops)
+    def boost(self, level: float) -> Boost:
+        return boost_for(level, *self.tops)
 
 
 def by_run(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBatch]]:
@@ -45,14 +45,14 @@ def by_run(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBa
 
 def curves(shortlists: DataFrame, probes: dict[str, Probes], is_cold: NDArray) -> pa.Table:
     """Recall@50 and the share of cold slots, for each run at each level."""
-    offsets = {run: [found.offset(level) for level in LEVELS] for run, found in probes.items()}
+    boosts = {run: [found.boost(level) for level in LEVELS] for run, found in probes.items()}
 
     def partial_sums(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for run, batch in by_run(batches):
             mixer, targets = Mixer(*tops_of(batch)), Ragged.from_arrow(batch["targets"])
             cold, rows = is_cold[targets.values], []
-            for level, offset in zip(LEVELS, offsets[run], strict=True):
-                lists, cold_slots = mixer.lists(offset)
+            for level, boost in zip(LEVELS, boosts[run], strict=True):
+                lists, cold_slots = mixer.lists(boost)
                 hit = ranks_in(lists, targets) > 0
                 marks = (hit & cold, cold, hit & ~cold, ~cold, cold_slots, lists != NO_ITEM)
                 sums = dict(zip(_SUMS, map(np.count_nonzero, marks), strict=True))
@@ -76,15 +76,20 @@ def curves(shortlists: DataFrame, probes: dict[str, Probes], is_cold: NDArray) -
 class OperatingPoint:
     run: str
     level: float | None
-    offset: float
+    boost: Boost
     chosen_by: str
+
+    def row(self) -> dict[str, object]:
+        return {"run": self.run, "level": self.level, "chosen_by": self.chosen_by} | asdict(
+            self.boost
+        )
 
 
 def operating_point(
     run: str, probes: Probes, validation_curves: pa.Table, exposure: Exposure
 ) -> OperatingPoint:
     if not RUNS[run].blended:
-        return OperatingPoint(run, None, 0.0, "the model's own scores")
+        return OperatingPoint(run, None, Boost(), "the model's own scores")
     rows = validation_curves.filter(pc.field("run") == run).to_pylist()
     curve = [Point(row["level"], row["cold_share"] or 0, row["warm_recall"]) for row in rows]
     level, chosen_by = choose_level(curve, exposure), "validation"
@@ -92,4 +97,4 @@ def operating_point(
         # A slot in n costs at most a hit in n, since the last slots of a list are its weakest.
         level = exposure.max_warm_loss if exposure.share is None else exposure.share
         chosen_by = "the setting alone, since validation had no cold items or no warm hits"
-    return OperatingPoint(run, level, probes.offset(level), chosen_by)
+    return OperatingPoint(run, level, probes.boost(level), chosen_by)

@@ -1,7 +1,6 @@
 """Evaluate: each run's final lists, and the figures that follow from them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from functools import reduce
 
 import numpy as np
@@ -10,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from thaw_core import tables
-from thaw_core.exposure import Mixer
+from thaw_core.exposure import Boost, Mixer
 from thaw_core.settings import Exposure
 from thaw_core.shortlists import tops_of
 from thaw_core.tasks import Task
@@ -20,7 +19,13 @@ from thaw_jobs.curves import Probes, by_run, curves, operating_point
 from thaw_jobs.figures import figures
 
 _POINTS = pa.schema(
-    {"run": pa.string(), "level": pa.float64(), "offset": pa.float64(), "chosen_by": pa.string()}
+    {
+        "run": pa.string(),
+        "level": pa.float64(),
+        "offset": pa.float64(),
+        "cap": pa.int32(),
+        "chosen_by": pa.string(),
+    }
 )
 _RANKINGS = """run string, user_id string, timestamp timestamp, items array<string>,
     cold_items array<string>, is_fallback boolean, best_cold array<int>"""
@@ -40,18 +45,18 @@ def run(spark: SparkSession, task: Task) -> None:
     basis = tables.read(chosen) if chosen else curve_rows
     points = [operating_point(run, probes[run], basis, exposure) for run in runs]
 
-    offsets = {point.run: point.offset for point in points}
-    lists = rankings(shortlists, offsets, catalog["item_id"].combine_chunks()).cache()
+    boosts = {point.run: point.boost for point in points}
+    lists = rankings(shortlists, boosts, catalog["item_id"].combine_chunks()).cache()
     queries = delta.read(spark, task, "queries")
     metrics, comparisons = figures(lists, queries, runs, int(is_cold.sum()), task.params["seed"])
     delta.write(task, "rankings", lists.drop("best_cold"))
     tables.write(task, "curves", curve_rows)
-    tables.write(task, "exposure", pa.Table.from_pylist(list(map(asdict, points)), _POINTS))
+    tables.write(task, "exposure", pa.Table.from_pylist([point.row() for point in points], _POINTS))
     tables.write(task, "comparisons", comparisons)
     tables.write(task, "metrics", metrics)
 
 
-def rankings(shortlists: DataFrame, offsets: dict[str, float], item_ids: pa.Array) -> DataFrame:
+def rankings(shortlists: DataFrame, boosts: dict[str, Boost], item_ids: pa.Array) -> DataFrame:
     """The final lists. `cold_items` are those of a list that are cold."""
     ids = shortlists.sparkSession.sparkContext.broadcast(item_ids.cast(pa.string()))
 
@@ -61,7 +66,7 @@ def rankings(shortlists: DataFrame, offsets: dict[str, float], item_ids: pa.Arra
 
     def merge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for run, batch in by_run(batches):
-            lists, is_cold = Mixer(*tops_of(batch)).lists(offsets[run])
+            lists, is_cold = Mixer(*tops_of(batch)).lists(boosts[run])
             yield pa.record_batch(
                 {
                     **{name: batch[name] for name in ("run", "user_id", "timestamp")},

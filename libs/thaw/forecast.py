@@ -14,7 +14,7 @@ from thaw_core.settings import Judge
 
 TYPICAL_TITLE_TOKENS = 20
 CHARACTERS_PER_TOKEN = 3.4
-_SHARE_OF_PEAK = 0.6
+_SHARE_OF_PEAK = 0.5
 """What transformers reaches of this machine's matrix-product rate, as measured on a CPU."""
 _LOADING_SECONDS = 20
 

@@ -10,7 +10,7 @@ from thaw import forecast
 from thaw.plan import Plan, Step
 from thaw_core import tables
 from thaw_core.cards import Card
-from thaw_core.settings import Judge, Sample
+from thaw_core.settings import LIST_LENGTH, Judge, Sample
 from thaw_core.tasks import Snapshot, Task
 
 
@@ -73,9 +73,24 @@ def after(task: Task) -> Iterator[str]:
         )
     elif task.stage == "train" and "chosen" not in task.inputs:
         yield choice(Card.read(output("model")))
-    elif task.stage == "evaluate" and "validation_curves" not in task.inputs:
-        for point in tables.read(output("exposure"), where=pc.field("level") >= 0).to_pylist():
-            yield f"{point['run']}: exposure level {point['level']:.0%}, by {point['chosen_by']}"
+    elif task.stage == "evaluate":
+        yield from exposure(*(output(name) for name in ("exposure", "metrics", "curves")))
+
+
+def exposure(points: Snapshot, metrics: Snapshot, curves: Snapshot) -> Iterator[str]:
+    """What each steered run's exposure was set to, and what it came to in this split."""
+    for point in tables.read(points, where=pc.field("level").is_valid()).to_pylist():
+        mine = pc.field("run") == point["run"]
+        figures = tables.read(metrics, where=mine & (pc.field("k") == LIST_LENGTH)).to_pylist()
+        unexposed = tables.read(curves, where=mine & (pc.field("level") == 0)).to_pylist()
+        text = f"{point['run']}: exposure level {point['level']:.0%}, set by {point['chosen_by']}."
+        for row in figures:
+            if row["group"] == "warm" and (whole := unexposed[0]["warm_recall"]):
+                text += (
+                    f" Cold items took {row['cold_slot_share']:.0%} of the slots, and cost "
+                    f"{1 - row['recall'] / whole:.1%} of warm recall@{LIST_LENGTH}."
+                )
+        yield text
 
 
 def profile(counts: dict[str, int]) -> Iterator[str]:

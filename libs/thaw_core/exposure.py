@@ -2,20 +2,32 @@
 
 One offset is added to every cold score. Offsets mean nothing from one model to the next, so
 they are named by their *level*: the share of slots that cold items then take in the lists of
-some recent training histories, the probes.
+some recent training histories, the probes. Later histories hold cold items themselves, and draw
+more of them than the probes did, so no list may exceed twice the level.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from thaw_core.settings import Exposure
+from thaw_core.settings import LIST_LENGTH, Exposure
 from thaw_core.topk import NO_ITEM, Top
 
 LEVELS = (0.0, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1.0)
+CAP_IN_LEVELS = 2
 _BEYOND_ANY_SCORE = 1e9
+
+
+@dataclass(frozen=True)
+class Boost:
+    """By default none: warm and cold items compete on the model's own scores."""
+
+    offset: float = 0.0
+    cap: int = LIST_LENGTH
+    """Cold items past this many are listed only if the warm ones run out."""
 
 
 class Mixer:
@@ -24,37 +36,40 @@ class Mixer:
     def __init__(self, warm: Top, cold: Top) -> None:
         self.k = warm.items.shape[1]
         items = np.hstack([warm.items, cold.items])
-        order = np.argsort(items, axis=1, kind="stable")  # catalog order settles equal scores
-        self.items = np.take_along_axis(items, order, axis=1)
-        self.scores = np.take_along_axis(np.hstack([warm.scores, cold.scores]), order, axis=1)
-        self.is_cold = (order >= self.k) & (self.items != NO_ITEM)
+        self.columns = np.argsort(items, axis=1, kind="stable")  # catalog order settles ties
+        self.items = np.take_along_axis(items, self.columns, axis=1)
+        self.scores = np.take_along_axis(np.hstack([warm.scores, cold.scores]), self.columns, 1)
+        self.is_cold = (self.columns >= self.k) & (self.items != NO_ITEM)
 
-    def lists(self, offset: float) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+    def lists(self, boost: Boost) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
         """[Q, K] items, best first, and which of them are cold."""
-        if abs(offset) >= _BEYOND_ANY_SCORE:
-            behind = self.is_cold == (offset < 0)
-            order = np.lexsort((-self.scores, behind, self.items == NO_ITEM), axis=1)
-        else:
-            raised = self.scores.astype(np.float64) + offset * self.is_cold
-            order = np.argsort(-raised, axis=1, kind="stable")
-        order = order[:, : self.k]
+        tiers = np.select([self.items == NO_ITEM, self.columns >= self.k + boost.cap], [3, 2], 1)
+        raised = self.scores.astype(np.float64)
+        if boost.offset < _BEYOND_ANY_SCORE:
+            raised += boost.offset * self.is_cold
+        else:  # adding it would round their own order away
+            tiers[self.is_cold & (tiers == 1)] = 0
+        order = np.lexsort((-raised, tiers.astype(np.int8)), axis=1)[:, : self.k]
         return np.take_along_axis(self.items, order, 1), np.take_along_axis(self.is_cold, order, 1)
 
 
-def offset_for(level: float, warm: Top, cold: Top) -> float:
-    """The offset at which cold items take this share of the slots of these lists."""
+def boost_for(level: float, warm: Top, cold: Top) -> Boost:
+    """The boost at which cold items take this share of the slots of these lists."""
+    k = warm.items.shape[1]
+    cap = min(k, math.ceil(round(CAP_IN_LEVELS * level * k, 6)))
     with np.errstate(invalid="ignore"):
         # The j-th cold item enters a list when it passes the j-th warm item from the end.
-        entries = warm.scores[:, ::-1].astype(np.float64) - cold.scores
-    slots = np.minimum((np.hstack([warm.items, cold.items]) != NO_ITEM).sum(1), entries.shape[1])
+        entries = (warm.scores[:, ::-1].astype(np.float64) - cold.scores)[:, :cap]
+    slots = np.minimum((np.hstack([warm.items, cold.items]) != NO_ITEM).sum(axis=1), k)
     wanted = round(level * slots.sum()) - int(np.isneginf(entries).sum())
     contested = np.sort(entries[np.isfinite(entries)])
-    if level == 0 or wanted <= 0:
-        return -_BEYOND_ANY_SCORE
-    if level == 1 or not len(contested):
-        return _BEYOND_ANY_SCORE
-    wanted = min(wanted, len(contested) - 1)
-    return float(contested[wanted - 1] + contested[wanted]) / 2
+    if level == 1:
+        return Boost(_BEYOND_ANY_SCORE, cap)
+    if not len(contested):  # every list has room for every item
+        return Boost(0.0, cap)
+    edges = np.concatenate([[contested[0] - 1e-3], contested, [contested[-1] + 1e-3]])
+    wanted = min(max(wanted, 0), len(contested))
+    return Boost(float(edges[wanted] + edges[wanted + 1]) / 2, cap)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from thaw_core.exposure import Mixer, Point, choose_level, offset_for
+from thaw_core.exposure import Boost, Mixer, Point, boost_for, choose_level
 from thaw_core.settings import Exposure
-from thaw_core.topk import best
+from thaw_core.topk import Top, best
 
 CURVE = [Point(0, 0, 0.20), Point(0.1, 0.12, 0.19), Point(0.3, 0.32, 0.17), Point(1, 1, 0)]
 
@@ -20,20 +20,29 @@ def shortlists(cold_items, warm_items=300):
 @pytest.mark.parametrize("level", [0, 0.05, 0.5, 1])
 def test_a_level_is_the_share_of_slots_however_many_cold_items_there_are(cold_items, level):
     warm, cold = shortlists(cold_items)
-    _, is_cold = Mixer(warm, cold).lists(offset_for(level, warm, cold))
+    _, is_cold = Mixer(warm, cold).lists(boost_for(level, warm, cold))
     assert is_cold.mean() == pytest.approx(level, abs=1e-3)
 
 
 def test_a_level_beyond_reach_shows_every_cold_item_and_not_at_the_top():
     warm, cold = shortlists(cold_items=2)
-    _, is_cold = Mixer(warm, cold).lists(offset_for(0.2, warm, cold))
-    assert is_cold.sum() >= 2 * 200 - 1
+    _, is_cold = Mixer(warm, cold).lists(boost_for(0.2, warm, cold))
+    assert is_cold.sum() == 2 * 200
     assert is_cold[:, 0].mean() < 1
+
+
+def test_however_cold_scores_drift_no_list_exceeds_twice_the_level():
+    warm, cold = shortlists(cold_items=100)
+    drifted = Top(cold.items, cold.scores + 100)
+    items, is_cold = Mixer(warm, drifted).lists(boost_for(0.1, warm, cold))
+    assert (items == np.hstack([cold.items[:, :10], warm.items[:, :40]])).all()
+    assert Mixer(warm, drifted).lists(Boost())[1].all()
+    assert is_cold.mean() == 0.2
 
 
 def test_at_level_zero_cold_items_still_fill_a_list_that_warm_ones_cannot():
     warm, cold = shortlists(cold_items=100, warm_items=10)
-    items, is_cold = Mixer(warm, cold).lists(offset_for(0, warm, cold))
+    items, is_cold = Mixer(warm, cold).lists(boost_for(0, warm, cold))
     assert not is_cold[:, :10].any()
     assert (items[:, 10:] == cold.items[:, :40]).all()
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thaw_core import topk
-from thaw_core.exposure import Mixer
+from thaw_core.exposure import Boost, Mixer
 from thaw_core.metrics import discounts, ranks_in
 from thaw_core.ragged import Ragged
 from thaw_core.scorers import DotProduct
@@ -27,7 +27,7 @@ def lists(items, queries, k, seen=None, is_cold=None, launches=None, times=None,
     )
     times = np.zeros(len(queries), int) if times is None else np.array(times)
     seen = [NOTHING] * len(queries) if seen is None else [np.array(row, int) for row in seen]
-    found, _ = Mixer(*ranker.rank(queries, times, seen, k)).lists(offset)
+    found, _ = Mixer(*ranker.rank(queries, times, seen, k)).lists(Boost(offset))
     return [[item for item in row if item != NO_ITEM] for row in found.tolist()]
 
 

@@ -22,6 +22,10 @@ MIN_JAVA = 17
 # Left to itself, Ivy also asks a second repository.
 _IVY_SETTINGS = """<ivysettings><settings defaultResolver="central"/>
 <resolvers><ibiblio name="central" m2compatible="true"/></resolvers></ivysettings>"""
+# Spark waits while Ray works, and should not hold its heap meanwhile.
+_SHRINK_WHEN_IDLE = (
+    "-XX:+UseG1GC -XX:G1PeriodicGCInterval=20000 -XX:MinHeapFreeRatio=10 -XX:MaxHeapFreeRatio=30"
+)
 _LOOPBACK = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -93,7 +97,7 @@ def environment(resources: Resources, spill: Path, temp: Path) -> Environment:
         "spark.master": f"local[{count}]",
         "spark.driver.memory": resources.spark_memory,
         "spark.driver.extraClassPath": os.pathsep.join(map(str, sorted(jars))),
-        "spark.driver.extraJavaOptions": f"-Djava.io.tmpdir={temp} -XX:+UseParallelGC",
+        "spark.driver.extraJavaOptions": f"-Djava.io.tmpdir={temp} {_SHRINK_WHEN_IDLE}",
         "spark.sql.shuffle.partitions": str(resources.partitions or count),
         "spark.databricks.delta.snapshotPartitions": "1",
     }

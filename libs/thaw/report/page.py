@@ -58,9 +58,9 @@ def sweep_rows(task: Task) -> pa.Table:
 
 def _contents(task: Task, workspace: Workspace, sweep: pd.DataFrame) -> dict[str, Any]:
     settings = Settings(**task.params["settings"])
-    metrics, validation, comparisons, curves, exposure = (
+    metrics, validation, comparisons, curves = (
         tables.read(task.inputs[name]).to_pandas()
-        for name in ("metrics", "validation_metrics", "comparisons", "curves", "exposure")
+        for name in ("metrics", "validation_metrics", "comparisons", "curves")
     )
     ranked = ranked_runs(validation, list(settings.runs))
     cards = {name: Card.read(task.inputs[name]) for name in ranked if RUNS[name].is_trained}
@@ -81,7 +81,9 @@ def _contents(task: Task, workspace: Workspace, sweep: pd.DataFrame) -> dict[str
             for row in at_list_length(gaps, group).itertuples()
         },
         "choices": {name: notes.choice(card) for name, card in cards.items()},
-        "exposure": {row.run: row for row in exposure.dropna().itertuples()},
+        "exposure": list(
+            notes.exposure(*(task.inputs[name] for name in ("exposure", "metrics", "curves")))
+        ),
         "curves": plots.curves(curves, metrics),
         "ablations": [
             plots.ablation(rows, name) for name, rows in sweep.groupby("setting", sort=False)

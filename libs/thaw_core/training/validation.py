@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thaw_core import tables
-from thaw_core.exposure import Mixer, offset_for
+from thaw_core.exposure import Boost, Mixer, boost_for
 from thaw_core.metrics import discounts, ranks_in
 from thaw_core.models.catalog import Catalog
 from thaw_core.models.recommender import Recommender
@@ -68,6 +68,6 @@ class Validation:
             SeenSoFar().at(self.moments),
             LIST_LENGTH,
         )
-        offset = offset_for(COMPARISON_LEVEL, warm, cold) if controls_exposure else 0
-        lists, _ = Mixer(warm, cold).lists(offset)
+        boost = boost_for(COMPARISON_LEVEL, warm, cold) if controls_exposure else Boost()
+        lists, _ = Mixer(warm, cold).lists(boost)
         return float(discounts(ranks_in(lists, self.targets)).mean())
