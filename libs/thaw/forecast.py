@@ -45,8 +45,8 @@ def _parameters(judge: Judge) -> int:
 
 @cache
 def _operations_per_second() -> float:
-    matrix, fastest = np.ones((1024, 1024), np.float32), math.inf
-    for _ in range(5):
+    matrix, fastest = np.ones((512, 512), np.float32), math.inf
+    for _ in range(40):
         start = time.perf_counter()
         matrix @ matrix
         fastest = min(fastest, time.perf_counter() - start)

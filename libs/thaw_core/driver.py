@@ -6,6 +6,7 @@ python -m PACKAGE                 runs each line of standard input, a JSON list 
 """
 
 import os
+import re
 import shutil
 import sys
 import threading
@@ -22,6 +23,7 @@ from thaw_core.tasks import Task
 
 TASKS = TypeAdapter(list[Task])
 TEMP_VARIABLE = "THAW_ENGINE_TEMP"
+_ERROR_LINE = re.compile(r"^[\w.]+(?:Error|Exception): [^\n\x1b]+", re.MULTILINE)
 
 
 class Reply(BaseModel):
@@ -55,15 +57,12 @@ def _listen(requests: Queue[bytes]) -> None:
 def _attempt(run: Callable[[list[Task]], None], tasks: list[Task]) -> Reply:
     try:
         run(tasks)
+    except InputError as error:
+        return Reply(error=str(error), is_input_error=True)
     except Exception as error:
         traceback.print_exc()
-        cause: BaseException = error
-        # Ray wraps a worker's exception, and keeps the original as `cause`.
-        while inner := getattr(cause, "cause", None) or cause.__cause__:
-            if type(cause) is InputError or not isinstance(inner, BaseException):
-                break
-            cause = inner
-        if isinstance(cause, InputError):
-            return Reply(error=str(cause), is_input_error=True)
-        return Reply(error=traceback.format_exception_only(cause)[0].splitlines()[0][:300])
+        # Spark and Ray wrap a worker's error, and quote its traceback in the message.
+        lines = _ERROR_LINE.findall("".join(traceback.format_exception_only(error)))
+        causes = [line for line in lines if not line.startswith(("ray.", "py4j.", "pyspark."))]
+        return Reply(error=[*causes, *lines, type(error).__name__][0][:300])
     return Reply()

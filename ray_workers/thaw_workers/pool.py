@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import ray.data
 from ray import cloudpickle
 
+from thaw_core.errors import InputError
 from thaw_workers.placement import Placement
 
 Job = TypeVar("Job")
@@ -28,7 +29,10 @@ def work_through(
         num_gpus=int(placement.has_gpu),
     )
     for batch in done.iter_batches(batch_size=None, prefetch_batches=0):
-        yield from (jobs[number] for number in batch["number"])
+        for number, refusal in zip(batch["number"], batch["refusal"], strict=True):
+            if refusal:
+                raise InputError(refusal)
+            yield jobs[number]
 
 
 class _Actor:
@@ -36,10 +40,14 @@ class _Actor:
         self.start, self.placement = start, placement
         self.work: Callable[[Any], None] | None = None
 
-    def __call__(self, row: dict[str, Any]) -> dict[str, int]:
-        # Ray retries a failed constructor and hides its error, so the model loads here.
-        if self.work is None:
-            self.work = self.start()
-            self.placement.limit_threads()
-        self.work(cloudpickle.loads(row["job"]))
-        return {"number": row["number"]}
+    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
+        # Ray retries a failed constructor, and wraps any exception beyond recognition. So the
+        # model loads here, and a complaint about the input travels as data.
+        try:
+            if self.work is None:
+                self.work = self.start()
+                self.placement.limit_threads()
+            self.work(cloudpickle.loads(row["job"]))
+        except InputError as error:
+            return {"number": row["number"], "refusal": str(error)}
+        return {"number": row["number"], "refusal": ""}

@@ -17,7 +17,7 @@ def test_one_cold_item_that_never_sold_is_recommended_and_its_title_stays_text(
 ):
     """Validation has no training event here, so every choice falls to its default."""
     titles = {"a": "Tent", "b": "Stove", "c": "<script>alert(1)</script> {{ 7 * 7 }}"}
-    events = "u,a,1 u,b,1 v,a,1 w,b,1 v,b,9"
+    events = "u,a,1 u,b,1 v,a,1 w,b,1 v,b,9 u,a,9"
     results = backtest(
         *files(tmp_path, events, titles), settings=SETTINGS | {"sweep.exposure.share": [1]}
     )

@@ -29,6 +29,9 @@ class Backbone(BaseBackbone):
         self.first_of_item = nn.Linear(self.branch, FIRST, bias=False)
         self.second = nn.Linear(FIRST, SECOND)
         self.output = nn.Linear(SECOND, 1, bias=False)
+        # Embeddings start small. Any bias would swamp them, and leave each unit always on or off.
+        nn.init.zeros_(self.first_of_user.bias)
+        nn.init.zeros_(self.second.bias)
 
     def states(
         self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]
