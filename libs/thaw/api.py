@@ -74,7 +74,8 @@ def backtest(
         steps = plan.until(until)
         _announce(plan, steps, workspace, display)
         workspace.adopt(plan)
-        with LocalEngines(workspace, chosen.resources, display.say) as engines:
+        size = sum(source.size for source in described.values())
+        with LocalEngines(workspace, chosen.resources, size, display.say) as engines:
             ran = run_steps(steps, workspace, chosen.resources, engines, display)
     return Results(workspace.path, tuple(ran))
 

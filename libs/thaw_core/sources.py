@@ -53,6 +53,10 @@ class Source(BaseModel, frozen=True):
     """What changes when the data does: sizes and modification times, or a Delta version."""
     delimiter: str = ","
 
+    @property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in _files(Path(self.path)))
+
 
 def describe(kind: Kind, location: str | Path, columns: Columns) -> Source:
     path = Path(location).expanduser().resolve()
@@ -78,9 +82,11 @@ def describe(kind: Kind, location: str | Path, columns: Columns) -> Source:
 def state(path: Path) -> list[str]:
     if found := tables.head(str(path)):
         return [found.table_id, str(found.version)]
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    stats = [(file.name, file.stat()) for file in files if file.is_file()]
-    return [f"{name} {stat.st_size} {stat.st_mtime_ns}" for name, stat in stats]
+    return [f"{file.name} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in _files(path)]
+
+
+def _files(path: Path) -> list[Path]:
+    return [file for file in [path, *sorted(path.rglob("*"))] if file.is_file()]
 
 
 def _peek(kind: Kind, path: Path) -> tuple[Format, str, list[str] | None]:

@@ -16,7 +16,7 @@ from thaw_core.sources import describe
 def engines(tmp_path_factory):
     """With three partitions, so that a comparison with a plain command also varies those."""
     workspace = Workspace.create(tmp_path_factory.mktemp("engines"))
-    with LocalEngines(workspace, Resources(partitions=3), print) as started:
+    with LocalEngines(workspace, Resources(partitions=3), 0, print) as started:
         yield started
 
 

@@ -15,9 +15,16 @@ from thaw_core.tasks import Task
 
 
 class LocalEngines(ExitStack):
-    def __init__(self, workspace: Workspace, resources: Resources, say: Callable[[str], None]):
+    def __init__(
+        self,
+        workspace: Workspace,
+        resources: Resources,
+        input_bytes: int,
+        say: Callable[[str], None],
+    ) -> None:
         super().__init__()
         self.workspace, self.resources, self.say = workspace, resources, say
+        self.input_bytes = input_bytes
 
     def run(self, tasks: list[Task], tick: Callable[[], None]) -> None:
         match STAGES[tasks[0].stage].engine:
@@ -37,7 +44,7 @@ class LocalEngines(ExitStack):
             spark.fetch_jars()
         spill = self.workspace.scratch / "spark"
         self.callback(shutil.rmtree, spill, ignore_errors=True)
-        environment = partial(spark.environment, self.resources, spill)
+        environment = partial(spark.environment, self.resources, self.input_bytes, spill)
         log = self.workspace.logs / "spark.log"
         return self.enter_context(started("thaw_jobs", environment, log))
 

@@ -18,6 +18,8 @@ from thaw_core.settings import Resources
 
 DELTA = "io.delta:delta-spark_4.2_2.13:4.4.1"
 MIN_JAVA = 17
+SMALL_INPUT_BYTES = 2 * 10**7
+"""Below this the JVM's optimising compiler costs more time than it saves."""
 
 # Left to itself, Ivy also asks a second repository.
 _IVY_SETTINGS = """<ivysettings><settings defaultResolver="central"/>
@@ -87,17 +89,19 @@ def fetch_jars() -> None:
         (folder / "complete").touch()
 
 
-def environment(resources: Resources, spill: Path, temp: Path) -> Environment:
+def environment(resources: Resources, input_bytes: int, spill: Path, temp: Path) -> Environment:
     # The other jars that Maven brings hold older Hadoop and Jackson than Spark's own.
     jars = [
         jar for name in ("delta", "unitycatalog") for jar in jar_folder().glob(f"jars/io.{name}_*")
     ]
-    count = cores(resources)
+    count, options = cores(resources), f"-Djava.io.tmpdir={temp} {_SHRINK_WHEN_IDLE}"
+    if input_bytes < SMALL_INPUT_BYTES:
+        options += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
     conf = _LOOPBACK | {
         "spark.master": f"local[{count}]",
         "spark.driver.memory": resources.spark_memory,
         "spark.driver.extraClassPath": os.pathsep.join(map(str, sorted(jars))),
-        "spark.driver.extraJavaOptions": f"-Djava.io.tmpdir={temp} {_SHRINK_WHEN_IDLE}",
+        "spark.driver.extraJavaOptions": options,
         "spark.sql.shuffle.partitions": str(resources.partitions or count),
         "spark.databricks.delta.snapshotPartitions": "1",
     }
