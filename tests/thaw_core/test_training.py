@@ -89,9 +89,9 @@ def test_an_interrupted_training_resumes_to_the_same_weights(split, tmp_path, mo
     assert epochs == [0, 1, 1, 2]
 
 
-def test_training_stops_when_validation_does_and_keeps_the_best_epoch(split, tmp_path):
+def test_training_outlasts_an_early_stall_then_stops_at_its_best_epoch(split, tmp_path):
     recipe = Recipe(training_task(tmp_path, split, "sasrec-id", patience=2), Team())
-    model, snapshots, scores = backbone(recipe), [], iter([0.1, 0.3, 0.2, 0.25, 0.9])
+    model, snapshots, scores = backbone(recipe), [], iter([0.1, 0.1, 0.05, 0.05, 0.3, 0.2, 0.25, 0.9])
     fitting = Fitting(model, recipe.objective, 0, Team(), tmp_path / "checkpoint")
 
     def score():
@@ -99,8 +99,8 @@ def test_training_stops_when_validation_does_and_keeps_the_best_epoch(split, tmp
         return next(scores)
 
     fitting.run(10, score, report=lambda _: None)
-    assert (fitting.best_epoch, len(snapshots)) == (2, 4)
-    assert torch.equal(model.positions, snapshots[1])
+    assert (fitting.best_epoch, len(snapshots)) == (5, 7)
+    assert torch.equal(model.positions, snapshots[4])
 
 
 def test_a_refit_follows_what_validation_chose(split, tmp_path):

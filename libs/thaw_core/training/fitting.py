@@ -16,6 +16,9 @@ from thaw_core.models.backbone import BaseBackbone
 from thaw_core.training.objective import Objective
 from thaw_core.training.team import Team
 
+EARLIEST_STOP = 6
+"""A model of ids first learns popularity, and its score stalls there for a few epochs."""
+
 
 @dataclass
 class Fitting:
@@ -43,7 +46,9 @@ class Fitting:
     def run(self, epochs: int, score: Callable[[], float], report: Callable[[int], None]) -> None:
         """Train until `epochs` or until `score` stops rising. The model ends at its best epoch."""
         patience = self.objective.settings.patience
-        while self.objective.steps and len(self.scores) < min(epochs, self.best_epoch + patience):
+        while self.objective.steps and len(self.scores) < epochs:
+            if len(self.scores) >= max(self.best_epoch + patience, EARLIEST_STOP):
+                break
             report(len(self.scores))
             self._epoch(len(self.scores))
             # Averaged, so that all workers take the same decision even if their hardware differs.
