@@ -7,15 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from thaw import checkup, exporting, hub, notes, timings
+from thaw import checkup, exporting, hub, timings
 from thaw.config import gather, settings_from
 from thaw.display import Display
 from thaw.engines import spark
 from thaw.engines.local import LocalEngines
-from thaw.plan import REPORT, Plan, Step, backtest_plan
+from thaw.plan import REPORT, Step, backtest_plan
 from thaw.runner import run_steps
 from thaw.shop import write_shop
-from thaw.stages import STAGES
 from thaw.workspace import Workspace
 from thaw_core import sources, tables
 from thaw_core.errors import InputError
@@ -66,17 +65,16 @@ def backtest(
         "items": sources.describe("items", items, chosen.ingest.columns),
     }
     wanted = backtest_plan(chosen, described).until(until)
+    spark.java_version()
     workspace = Workspace.create(out)
     with workspace.locked(), Display(quiet) as display:
         for model in _models(wanted):
             hub.require(model, display.say)
         plan = backtest_plan(chosen, described, _pinned)
-        steps = plan.until(until)
-        _announce(plan, steps, workspace, display)
         workspace.adopt(plan)
         size = sum(source.size for source in described.values())
         with LocalEngines(workspace, chosen.resources, size, display.say) as engines:
-            ran = run_steps(steps, workspace, chosen.resources, engines, display)
+            ran = run_steps(plan, until, workspace, engines, display)
     return Results(workspace.path, tuple(ran))
 
 
@@ -90,15 +88,6 @@ def _pinned(settings: Settings) -> Settings:
     return settings.model_copy(update=models)
 
 
-def _announce(plan: Plan, steps: list[Step], workspace: Workspace, display: Display) -> None:
-    states = zip(steps, workspace.states(steps), strict=True)
-    stale = [step for step, state in states if state != "done"]
-    if any(STAGES[step.stage].engine == "spark" for step in stale):
-        spark.java_version()
-    for line in notes.judging_ahead(plan, stale):
-        display.say(line)
-
-
 def demo(
     out: Location = "thaw-demo",
     *,
@@ -109,7 +98,8 @@ def demo(
 ) -> Results:
     """A backtest on a small shop that thaw generates, and keeps in `out`/shop."""
     values = DEMO_SETTINGS | gather(config, settings or {})
-    settings_from(values)
+    settings_from(values)  # refuse before anything is written
+    spark.java_version()
     interactions, items = write_shop(Workspace.create(out).path / "shop")
     Display(quiet).say("This shop is synthetic. Its figures show what thaw does, not how well.")
     return backtest(interactions, items, out, until=until, settings=values, quiet=quiet)

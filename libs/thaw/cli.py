@@ -1,5 +1,6 @@
 """The `thaw` command. Each command imports what it needs, so that `--help` is instant."""
 
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -77,7 +78,7 @@ def _show(results: "Results", until: str | None, heading: str) -> None:
         printing.metrics(results.metrics, heading)
     if until in (None, "report"):
         print(f"The report is {results.report}")
-    print(f"`thaw status {results.path}` lists the tables.")
+    print(f"To list the tables: thaw status {shlex.quote(str(results.path))}")
 
 
 @app.command()

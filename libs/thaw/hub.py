@@ -14,10 +14,8 @@ from thaw_core.sources import state
 
 Model = TypeVar("Model", Embed, Judge)
 
-_FILES = {
-    "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"],
-    "ignore_patterns": ["onnx/*", "openvino/*", "original/*", "*_results.json", "*_state.json"],
-}
+_WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+_UNWANTED = ["onnx/*", "openvino/*", "original/*", "*_results.json", "*_state.json"]
 
 
 def folder(model: Embed | Judge) -> Path | None:
@@ -25,9 +23,11 @@ def folder(model: Embed | Judge) -> Path | None:
     if (local := Path(model.model).expanduser()).is_dir():
         return local.resolve()
     try:
-        return _snapshot(model, local_files_only=True)
+        cached = _snapshot(model, local_files_only=True)
     except (OSError, HFValidationError):
         return None
+    # Another program may have fetched only the tokenizer.
+    return cached if any(cached.rglob("*.safetensors")) else None
 
 
 def pinned(model: Model) -> Model:
@@ -63,7 +63,7 @@ def _snapshot(model: Embed | Judge, local_files_only: bool) -> Path:
             model.model,
             revision=model.revision,
             local_files_only=local_files_only,
-            allow_patterns=_FILES["allow_patterns"],
-            ignore_patterns=_FILES["ignore_patterns"],
+            allow_patterns=_WANTED,
+            ignore_patterns=_UNWANTED,
         )
     )

@@ -3,13 +3,21 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from thaw_core.settings import Resources
 
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
 
 def cores(resources: Resources) -> int:
+    """A container may see all of its host's cores, and be allowed the time of a few."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return resources.cpus or allowed or 1
+    limits = [allowed or 1]
+    if CPU_QUOTA.exists():
+        quota, period = CPU_QUOTA.read_text().split()
+        limits += [] if quota == "max" else [max(1, int(quota) // int(period))]
+    return resources.cpus or min(limits)
 
 
 def gpus() -> list[str]:

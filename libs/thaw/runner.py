@@ -7,12 +7,11 @@ from typing import Protocol
 
 from thaw import notes, timings
 from thaw.display import Display
-from thaw.plan import Step, waves
+from thaw.plan import Plan, Step, waves
 from thaw.stages import STAGES
 from thaw.workspace import Workspace
 from thaw_core import progress, tables
 from thaw_core.errors import StageError
-from thaw_core.settings import Resources
 from thaw_core.tasks import Task
 
 
@@ -21,19 +20,17 @@ class Engines(Protocol):
 
 
 def run_steps(
-    steps: list[Step],
-    workspace: Workspace,
-    resources: Resources,
-    engines: Engines,
-    display: Display,
+    plan: Plan, until: str | None, workspace: Workspace, engines: Engines, display: Display
 ) -> list[str]:
     """Gives the labels of the steps that ran."""
-    stale = []
+    steps, resources, stale = plan.until(until), plan.settings.resources, []
     for step, state in zip(steps, workspace.states(steps), strict=True):
         if state == "done":
             display.skipped(step.label)
         else:
             stale.append(step)
+    for note in notes.judging_ahead(plan, stale):
+        display.say(note)
     for wave in waves(stale):
         # Ray's tasks share their actors, which are slow to start. Spark's have nothing to share.
         shares_actors = STAGES[wave[0].stage].engine == "ray"

@@ -24,6 +24,7 @@ State = Literal["done", "stale", "to do"]
 class Workspace:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
+        tables.require_plain_path(str(self.path))
         self.logs, self.scratch = self.path / "logs", self.path / "scratch"
         self._marker, self._plan = self.path / "thaw.json", self.path / "plan.json"
 

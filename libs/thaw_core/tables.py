@@ -1,6 +1,7 @@
 """Delta tables without a JVM: stamps, reads, and commits of files that others wrote."""
 
 import json
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from deltalake import CommitProperties, DeltaTable, Schema, write_deltalake
 from deltalake.transaction import AddAction, create_table_with_add_actions
 from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 
+from thaw_core.errors import InputError
 from thaw_core.files import replacing
 from thaw_core.tasks import Snapshot, Task
 
@@ -27,10 +29,20 @@ class Head:
     fingerprint: str | None
 
 
+def require_plain_path(path: str) -> None:
+    """deltalake reads a path as a URL, and Spark as a glob."""
+    if found := re.search(r"[][{}*?#|\\]|%[0-9A-Fa-f]{2}", path):
+        raise InputError(
+            f"Delta tables cannot be used under {path}, which holds {found[0]!r}: "
+            "choose a folder without it."
+        )
+
+
 def head(path: str) -> Head | None:
     # Asking deltalake about a missing folder would create it.
     if not any(Path(path, "_delta_log").glob("*.json")):
         return None
+    require_plain_path(path)
     table = DeltaTable(path)
     commit = next(iter(table.history(1)))
     try:

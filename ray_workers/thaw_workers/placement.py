@@ -10,6 +10,7 @@ from thaw_core.errors import InputError
 
 MAX_THREADS = 8
 """The models are small, and gain nothing from more threads in one process."""
+BYTES_EACH = 3 * 10**9
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ def place(wanted: int | None, cores_each: int | None = None) -> Placement:
     """`wanted` actors, or by default one for each GPU, or for each `cores_each` cores, or one."""
     resources = ray.cluster_resources()
     cores, gpus = int(resources["CPU"]), int(resources.get("GPU", 0))
-    count = wanted or gpus or max(1, cores // (cores_each or cores))
+    fitting = min(cores // (cores_each or cores), int(resources["memory"] // BYTES_EACH))
+    count = wanted or gpus or max(1, fitting)
     if 0 < gpus < count:
         raise InputError(
             f"{count} workers were asked for, each with a GPU, and there are {gpus}: "

@@ -33,8 +33,8 @@ def files(tmp_path):
 @pytest.fixture
 def walk(files, tmp_path, monkeypatch):
     """Walks the stage graph in tmp_path/out, and gives the labels of the steps that ran."""
-    for note in ("before", "after"):
-        monkeypatch.setattr(f"thaw.notes.{note}", lambda task: [])
+    for note in ("judging_ahead", "before", "after"):
+        monkeypatch.setattr(f"thaw.notes.{note}", lambda *_: [])
 
     def run(values=None, until=None):
         settings = settings_from(
@@ -45,6 +45,6 @@ def walk(files, tmp_path, monkeypatch):
         plan, workspace = backtest_plan(settings, described), Workspace.create(tmp_path / "out")
         workspace.adopt(plan)
         engines, display = Stamping(workspace), Display(quiet=True)
-        return run_steps(plan.until(until), workspace, settings.resources, engines, display)
+        return run_steps(plan, until, workspace, engines, display)
 
     return run

@@ -89,6 +89,13 @@ def test_a_folder_that_thaw_did_not_make_is_left_alone(files, tmp_path):
     assert sorted(tmp_path.iterdir()) == before
 
 
+@pytest.mark.parametrize("name", ["run[1]", "run#2", "a%20b"])
+def test_a_folder_name_that_delta_would_misread_is_refused(files, tmp_path, name):
+    with pytest.raises(thaw.InputError, match="choose a folder without it"):
+        thaw.backtest(**files, out=tmp_path / name)
+    assert not (tmp_path / name).exists()
+
+
 def test_a_second_command_on_a_folder_is_refused(files, tmp_path):
     workspace = Workspace.create(tmp_path / "out")
     with workspace.locked():

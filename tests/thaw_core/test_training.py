@@ -91,7 +91,11 @@ def test_an_interrupted_training_resumes_to_the_same_weights(split, tmp_path, mo
 
 def test_training_outlasts_an_early_stall_then_stops_at_its_best_epoch(split, tmp_path):
     recipe = Recipe(training_task(tmp_path, split, "sasrec-id", patience=2), Team())
-    model, snapshots, scores = backbone(recipe), [], iter([0.1, 0.1, 0.05, 0.05, 0.3, 0.2, 0.25, 0.9])
+    model, snapshots, scores = (
+        backbone(recipe),
+        [],
+        iter([0.1, 0.1, 0.05, 0.05, 0.3, 0.2, 0.25, 0.9]),
+    )
     fitting = Fitting(model, recipe.objective, 0, Team(), tmp_path / "checkpoint")
 
     def score():

@@ -38,7 +38,6 @@ class LocalEngines(ExitStack):
 
     @cached_property
     def _spark(self) -> Engine:
-        spark.java_version()
         if not spark.has_jars():
             self.say("Fetching the Delta jars, once (86 MB).")
             spark.fetch_jars()
