@@ -62,9 +62,9 @@ def describe(kind: Kind, location: str | Path, columns: Columns) -> Source:
     path = Path(location).expanduser().resolve()
     if not path.exists():
         raise InputError(f"The {kind} file {location} does not exist: check the path in --{kind}.")
-    if path.is_file() and (path.name.startswith(("_", ".")) or ":" in path.name):
+    if ":" in str(path) or (path.is_file() and path.name.startswith(("_", "."))):
         raise InputError(
-            f"Spark cannot read {path}, whose name starts with _ or . or holds a colon: rename it."
+            f"Spark cannot read {path}, which holds a colon or has a hidden name: rename it."
         )
     try:
         form, delimiter, header = _peek(kind, path)

@@ -31,7 +31,7 @@ class Head:
 
 def require_plain_path(path: str) -> None:
     """deltalake reads a path as a URL, and Spark as a glob."""
-    if found := re.search(r"[][{}*?#|\\]|%[0-9A-Fa-f]{2}", path):
+    if found := re.search(r"[][{}*?#:|\\]|%[0-9A-Fa-f]{2}", path):
         raise InputError(
             f"Delta tables cannot be used under {path}, which holds {found[0]!r}: "
             "choose a folder without it."

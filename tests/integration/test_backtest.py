@@ -28,7 +28,7 @@ def demo_command(out):
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
-    return tmp_path_factory.mktemp("demo") / "Zoë's 100% run=10:30"
+    return tmp_path_factory.mktemp("demo") / "Zoë's 100% run=1"
 
 
 @pytest.fixture(scope="module")

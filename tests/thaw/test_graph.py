@@ -89,7 +89,7 @@ def test_a_folder_that_thaw_did_not_make_is_left_alone(files, tmp_path):
     assert sorted(tmp_path.iterdir()) == before
 
 
-@pytest.mark.parametrize("name", ["run[1]", "run#2", "a%20b"])
+@pytest.mark.parametrize("name", ["run[1]", "run#2", "a%20b", "10:30"])
 def test_a_folder_name_that_delta_would_misread_is_refused(files, tmp_path, name):
     with pytest.raises(thaw.InputError, match="choose a folder without it"):
         thaw.backtest(**files, out=tmp_path / name)

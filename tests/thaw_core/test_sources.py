@@ -24,6 +24,7 @@ def described(tmp_path, name, content, **columns):
         ("log.json", b'[{"user_id": 1}]', "one object on each line"),
         ("log.parquet", b"user_id", "cannot be read"),
         ("_log.csv", b"user_id,item_id,timestamp\nu,i,1", "rename it"),
+        ("10:30.csv", b"user_id,item_id,timestamp\nu,i,1", "rename it"),
         ("log.xlsx", b"PK", "format .* is unknown"),
     ],
 )
