@@ -11,7 +11,8 @@ def recalls(group, **by_run):
 
 
 def test_validation_orders_the_runs():
-    assert ranked_runs(recalls("all", a=0.3, b=0.1, c=0.3), ["a", "b", "c"]) == ["c", "a", "b"]
+    validation = recalls("all", a=0.1, b=0.9, c=0.1).assign(ndcg=[0.3, 0.1, 0.3])
+    assert ranked_runs(validation, ["a", "b", "c"]) == ["c", "a", "b"]
 
 
 @pytest.mark.parametrize(

@@ -81,8 +81,8 @@ def ablation(rows: pd.DataFrame, setting: str) -> Markup:
     with _drawing(3.2) as figure:
         for axes, group in zip(figure.subplots(1, 2), ("cold", "warm"), strict=True):
             for run, line in at_list_length(rows, group).groupby("run", sort=False):
-                recall = 100 * line["recall"]
-                spread = [(recall - 100 * line["low"]).abs(), (100 * line["high"] - recall).abs()]
+                recall, low, high = 100 * line[["recall", "low", "high"]].to_numpy().T
+                spread = [abs(recall - low), abs(high - recall)]
                 places = [values.index(value) for value in line["value"]]
                 label = run if group == "warm" else None
                 axes.errorbar(

@@ -11,9 +11,9 @@ def at_list_length(rows: pd.DataFrame, group: str) -> pd.DataFrame:
 
 
 def ranked_runs(validation: pd.DataFrame, runs: list[str]) -> list[str]:
-    """Best first, by overall recall on validation. Of equals, the later name in `runs`."""
-    recall = at_list_length(validation, "all").set_index("run")["recall"]
-    return sorted(runs, key=lambda run: recall.get(run, 0))[::-1]
+    """Best first, by validation NDCG, as epochs are chosen. Of equals, the later in `runs`."""
+    ndcg = at_list_length(validation, "all").set_index("run")["ndcg"]
+    return sorted(runs, key=lambda run: ndcg.get(run, 0))[::-1]
 
 
 def verdict(
