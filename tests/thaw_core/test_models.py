@@ -32,7 +32,7 @@ def name(request):
 
 @pytest.fixture(scope="module")
 def model(name, split, tmp_path_factory):
-    task = training_task(tmp_path_factory.mktemp(name), split, name)
+    task = training_task(tmp_path_factory.mktemp(name), split, name, epochs=6)
     if RUNS[name].is_trained:
         Recipe(task, Team()).train()
         task = task.model_copy(update={"inputs": task.inputs | outputs_of(task)})
@@ -76,7 +76,7 @@ def test_it_ranks_the_warm_items_of_a_users_topic_first(name, model, split):
     if name == "popular":
         assert found == pytest.approx(0.5, abs=0.05)
     else:
-        assert found > (0.55 if name.endswith("shuffled") else 0.8)  # random labels do harm
+        assert found > 0.8
 
 
 def test_it_orders_cold_items_exactly_when_it_has_text_or_real_preferences(name, model, split):
