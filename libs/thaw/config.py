@@ -77,7 +77,7 @@ def variants(settings: Settings) -> Iterator[tuple[str, Any, Settings]]:
     base = dict(_flatten(settings.model_dump(exclude={"sweep"})))
     for name, values in settings.sweep.items():
         # A revision belongs to one model.
-        unpinned = {name.replace(".model", ".revision"): None}
+        unpinned = {name.replace(".model", ".revision"): None} if name.endswith(".model") else {}
         for value in values:
             change = {} if value == base[name] else unpinned | {name: value}
             yield name, value, settings_from(base | change)

@@ -82,7 +82,8 @@ def describe(kind: Kind, location: str | Path, columns: Columns) -> Source:
 def state(path: Path) -> list[str]:
     if found := tables.head(str(path)):
         return [found.table_id, str(found.version)]
-    return [f"{file.name} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in _files(path)]
+    stats = [(file.name, file.stat()) for file in _files(path)]
+    return [f"{name} {stat.st_size} {stat.st_mtime_ns}" for name, stat in stats]
 
 
 def _files(path: Path) -> list[Path]:
