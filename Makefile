@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+VLLM_PYTHON ?= $(BIN)/python
 READY := .venv/.ready
 
-.PHONY: install demo test test-core test-slow lint wheel pins
+.PHONY: install demo test test-core test-slow test-vllm lint wheel pins
 
 install: $(READY)
 
@@ -25,6 +26,9 @@ test-core: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+test-vllm:
+	PYTHONPATH=$(CURDIR)/libs:$(CURDIR)/jobs:$(CURDIR)/ray_workers $(VLLM_PYTHON) -m pytest tests/slow/test_vllm.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

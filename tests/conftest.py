@@ -4,6 +4,7 @@ from hypothesis import settings
 from thaw import hub
 from thaw_core.settings import Judge
 
+pytest.register_assert_rewrite("engine_contract")
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -13,3 +14,10 @@ def judge_folder():
     """The real default judge, fetched if this machine lacks it."""
     hub.require(Judge(), print)
     return hub.folder(Judge())
+
+
+@pytest.fixture(scope="session")
+def plain(judge_folder):
+    from engine_contract import Plain
+
+    return Plain(judge_folder)

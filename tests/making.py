@@ -29,6 +29,7 @@ def make_task(folder, stage="test", params=None, inputs=None, outputs="out", **m
         inputs=inputs or {},
         outputs={name: str(folder / name) for name in outputs.split()},
         scratch=str(folder / "scratch"),
+        answers=str(folder / "answers"),
         **{"fingerprint": "f"} | more,
     )
 

@@ -31,7 +31,7 @@ def toy_split(folder):
             "history": [ids[item] for item in bought[user][:5]],
             "item_a": ids[a],
             "item_b": ids[b],
-            "probability": 0.9 if topic(a) == topic(user) else 0.1,
+            **dict.fromkeys(["probability", "blended"], 0.9 if topic(a) == topic(user) else 0.1),
         }
         for user in range(USERS)
         for a, b in rng.integers(WARM, ITEMS, (24, 2))
@@ -45,7 +45,7 @@ def toy_split(folder):
             "item_id": ids,
             # The last item has no text at all.
             "title": [f"{TOPICS[topic(item)]} number{item}" for item in items[:-1]] + [None],
-            "categories": pa.nulls(ITEMS, pa.string()),
+            **dict.fromkeys(["categories", "brand", "description"], pa.nulls(ITEMS, pa.string())),
             "launched_at": pa.nulls(ITEMS, TIME),
             "is_cold": items >= WARM,
             "events": events,
@@ -58,6 +58,7 @@ def toy_split(folder):
             "user_id": users,
             "items": histories,
             "previous": pa.array([[-1, *row[:7]] for row in bought], lists),
+            "are_targets": [[True] * 8] * USERS,
             "ages": pa.array([np.linspace(2, 0, 8)] * USERS, pa.list_(pa.float32())),
         },
         "moments": {

@@ -1,151 +1,139 @@
-"""Ingest: the log and the catalog as clean tables, and every dropped row with its reason."""
+"""Ingest: the log and the catalog as clean tables, and every dropped row with its reason.
 
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+A refresh also has the tables of the last published lists as inputs, and adds the files to them.
+"""
+
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from thaw_core import tables
 from thaw_core.errors import InputError
-from thaw_core.settings import Ingest
+from thaw_core.settings import PURCHASES, Events, Ingest
 from thaw_core.sources import Source
 from thaw_core.tasks import Task
 from thaw_jobs import delta
-from thaw_jobs.reading import BROKEN, blaming, read_source
-from thaw_jobs.values import as_id, as_text, as_time
+from thaw_jobs.checking import EVENT, ITEM, LOW_RATING, UNUSED, checked_events, checked_items, tally
+from thaw_jobs.matching import require_same_ids, right_way_round
+from thaw_jobs.reading import blaming, read_source
 
-EVENT = ["user_id", "item_id", "timestamp"]
-ITEM = ["item_id", "title", "categories", "launched_at"]
-
-EMPTY = "empty row"
-DUPLICATE = "duplicate"
-CONFLICT = "another row has this item_id"
-_HARMLESS = (EMPTY, DUPLICATE, CONFLICT)
-_TIME_FIX = "write times as ISO 8601 (2024-01-31T09:30:00Z) or as Unix time"
+_TYPES_SHOWN = 12
+_STRAYS_IN_A_REFRESH = 10
+"""A quiet night may have nothing but a few events on items that the catalog lacks."""
 
 
 def run(spark: SparkSession, task: Task) -> None:
-    settings = Ingest(**task.params["ingest"])
+    settings, roles = Ingest(**task.params["ingest"]), Events(**task.params["events"])
     log, catalog = (Source(**task.params[kind]) for kind in ("interactions", "items"))
-    with blaming(log):
-        event_rows = checked_events(read_source(spark, log, settings.columns)).cache()
-        counts = tally(event_rows, log, settings)
+    earlier = {name: delta.read(spark, task, name) for name in task.inputs}
+    is_refresh, is_serving = "interactions" in earlier, task.params.get("is_serving", False)
+
+    def read(source: Source) -> DataFrame:
+        return read_source(
+            spark, source, settings.columns, task.scratch_folder(source.kind)
+        ).cache()
+
     with blaming(catalog):
-        item_rows = checked_items(read_source(spark, catalog, settings.columns)).cache()
-        counts |= tally(item_rows, catalog, settings)
-    events = event_rows.where("reason is null").select(EVENT)
-    items = whole_catalog(item_rows.where("reason is null").select(ITEM), events).cache()
-    counts |= profile(events, items)
-    if counts["events on unlisted items"] == counts["events"]:
-        raise InputError(
-            f"No item of the log is in {catalog.path}: check that both files use the same item ids."
-        )
+        item_rows = checked_items(read(catalog), catalog, settings, is_serving).cache()
+        of_items = tally(item_rows, catalog, settings, is_refresh)
+    listed = item_rows.where("reason is null").select(*ITEM, F.lit(True).alias("is_listed"))
+    if is_refresh:
+        listed = updated(earlier["items"], listed, task.params["is_whole_catalog"])
+    with blaming(log):
+        raw = right_way_round(read(log), listed, log)
+        roles, types = settled_roles(raw, roles, log, is_refresh)
+        event_rows = checked_events(raw, log, settings, roles).cache()
+        counts = tally(event_rows, log, settings, is_refresh) | of_items | types
+    events = event_rows.where("reason is null").select(*EVENT, "is_target", "is_seen")
+    hidden = event_rows.where(F.col("reason").isin(LOW_RATING, UNUSED) & F.col("is_seen"))
+    hidden = hidden.select(EVENT)
+    require_same_ids(events, listed, catalog, settings, _STRAYS_IN_A_REFRESH if is_refresh else 0)
+    if is_refresh:
+        alike = events.unionByName(earlier["interactions"]).groupBy(EVENT)
+        events = alike.agg(*(F.max(name).alias(name) for name in ("is_target", "is_seen"))).cache()
+        hidden = hidden.unionByName(earlier["hidden"])
+    items = whole_catalog(listed, events).cache()
+    counts |= profile(events, items, log)
+    if is_serving:
+        items = with_first_seen(items, earlier.get("items"), F.lit(counts["last event"]))
     delta.write(task, "interactions", events)
+    delta.write(task, "hidden", hidden.distinct())
     delta.write(task, "items", items.drop("events"))
     delta.write(task, "rejected", rejected(event_rows, log).union(rejected(item_rows, catalog)))
     tables.write_counts(task, "profile", counts)
 
 
-def checked_events(raw: DataFrame) -> DataFrame:
-    """Each row of the log, with the `reason` for dropping it, or null."""
-    rows = raw.select(
-        as_id(raw, "user_id").alias("user_id"),
-        as_id(raw, "item_id").alias("item_id"),
-        as_time(raw, "timestamp").alias("timestamp"),
-        *_origin(raw),
-    )
-    fault = F.coalesce(
-        "reason",
-        F.when(F.col("user_id").isNull(), "no user_id"),
-        F.when(F.col("item_id").isNull(), "no item_id"),
-        F.when(F.col("timestamp").isNull(), "unreadable timestamp"),
-    )
-    copy = F.row_number().over(Window.partitionBy(*EVENT, "reason").orderBy("row"))
-    rows = rows.withColumn("reason", fault)
-    return rows.withColumn("reason", F.coalesce("reason", F.when(copy > 1, DUPLICATE)))
-
-
-def checked_items(raw: DataFrame) -> DataFrame:
-    """Each row of the catalog, with the `reason` for dropping it, or null."""
-    absent = [name for name in ITEM if name not in raw.columns]
-    raw = raw.withColumns(dict.fromkeys(absent, F.lit(None).cast("string")))
-    rows = raw.select(
-        as_id(raw, "item_id").alias("item_id"),
-        as_text(raw, "title").alias("title"),
-        as_text(raw, "categories").alias("categories"),
-        as_time(raw, "launched_at").alias("launched_at"),
-        _filled("launched_at").alias("is_dated"),
-        *_origin(raw),
-    )
-    fault = F.coalesce(
-        "reason",
-        F.when(F.col("item_id").isNull(), "no item_id"),
-        F.when(F.col("is_dated") & F.col("launched_at").isNull(), "unreadable launch date"),
-    )
-    # Of an item's rows the fullest is kept, whatever their order in the file.
-    fullest = Window.partitionBy("item_id", "reason").orderBy(
-        *(F.col(name).isNull() for name in ITEM[1:]), F.length("title").desc(), *ITEM[1:], "row"
-    )
-    content = F.struct(*ITEM)
-    repeat = F.when(content.eqNullSafe(F.first(content).over(fullest)), DUPLICATE)
-    later = F.when(F.row_number().over(fullest) > 1, repeat.otherwise(CONFLICT))
-    return rows.withColumn("reason", fault).withColumn("reason", F.coalesce("reason", later))
-
-
-def _filled(name: str) -> Column:
-    return F.coalesce(F.trim(F.col(name).cast("string")) != "", F.lit(False))
-
-
-def _origin(raw: DataFrame) -> tuple[Column, Column]:
-    """The row as it was read, and a reason if it is no row at all."""
-    names = [name for name in raw.columns if name != BROKEN]
-    row = F.coalesce(BROKEN, F.to_json(F.struct(*names)))
-    is_empty = ~F.greatest(*map(_filled, names)) & ~F.coalesce(BROKEN, F.lit("")).rlike(r"\w")
-    reason = F.when(is_empty, EMPTY).when(F.col(BROKEN).isNotNull(), "malformed line")
-    return row.alias("row"), reason.alias("reason")
-
-
-def tally(rows: DataFrame, source: Source, settings: Ingest) -> dict[str, int]:
-    """Count the rows by fate, and refuse a file of which too little is left."""
-    fates = rows.groupBy("reason").agg(F.count("*").alias("n"), F.min("row").alias("example"))
-    found = sorted(fates.collect(), key=lambda fate: -fate.n)
-    total = sum(fate.n for fate in found if fate.reason != EMPTY)
-    if not total:
-        raise InputError(f"{source.path} has no rows: give --{source.kind} a file with some.")
-    broken = [fate for fate in found if fate.reason and fate.reason not in _HARMLESS]
-    lost = sum(fate.n for fate in broken)
-    if lost == total or lost > max(1, settings.max_rejected * total):
-        worst = broken[0]
-        fix = _TIME_FIX if worst.reason.startswith("unreadable") else "mend those rows"
+def settled_roles(
+    raw: DataFrame, roles: Events, log: Source, is_refresh: bool
+) -> tuple[Events, dict[str, int]]:
+    """Where a log has purchases and no setting says otherwise, they alone are the targets."""
+    kind = F.lower("event_type")
+    is_wanted = kind.isin(list(roles.targets or PURCHASES))
+    counted = raw.where(kind.isNotNull()).groupBy(kind.alias("kind"), is_wanted.alias("is_wanted"))
+    found = counted.count().orderBy(F.desc("is_wanted"), F.desc("count"), "kind").take(_TYPES_SHOWN)
+    has_targets = any(row.is_wanted for row in found)
+    if roles.targets and not has_targets and not is_refresh:
         raise InputError(
-            f"{lost:,} of the {total:,} rows of {source.path} are broken, most with "
-            f"'{worst.reason}' as in {worst.example[:150]!r}: {fix}, or raise ingest.max_rejected."
+            f"No row of {log.path} has a type in events.targets (it has "
+            f"{', '.join(repr(row.kind[:30]) for row in found) or 'none'}): mend that setting."
         )
-    dropped = {f"{source.kind} dropped: {fate.reason}": fate.n for fate in found if fate.reason}
-    return {f"{source.kind} rows": sum(fate.n for fate in found), **dropped}
+    if has_targets and not roles.targets and not is_refresh:
+        roles = roles.model_copy(update={"targets": PURCHASES})
+    counts = {f"rows of type {row.kind[:30]}": row["count"] for row in found}
+    return roles, counts | (
+        {"target types": sum(row.is_wanted for row in found)} if roles.targets else {}
+    )
+
+
+def updated(earlier: DataFrame, given: DataFrame, is_whole: bool) -> DataFrame:
+    """A value in a given row replaces the earlier one. A blank leaves it be.
+
+    An item that is withdrawn keeps its text, since it is still in histories.
+    """
+    old, new = earlier.alias("old"), given.alias("new")
+    values = (F.coalesce(f"new.{name}", f"old.{name}").alias(name) for name in ITEM[1:])
+    is_listed = F.coalesce("new.is_listed", F.col("old.is_listed") & F.lit(not is_whole)).alias(
+        "is_listed"
+    )
+    return old.join(new, "item_id", "full").select("item_id", *values, is_listed)
 
 
 def whole_catalog(listed: DataFrame, events: DataFrame) -> DataFrame:
     """Every item of the items file or of the log."""
     logged = events.groupBy("item_id").agg(F.count("*").alias("events"))
-    items = listed.withColumn("is_listed", F.lit(True)).join(logged, "item_id", "full")
-    return items.fillna({"is_listed": False, "events": 0})
+    return listed.join(logged, "item_id", "full").fillna({"is_listed": False, "events": 0})
 
 
-def profile(events: DataFrame, items: DataFrame) -> dict[str, int]:
+def with_first_seen(items: DataFrame, earlier: DataFrame | None, last_event: Column) -> DataFrame:
+    """How far the log had got when each item first came. An undated item is new from then."""
+    now = F.least(F.timestamp_micros(last_event), F.current_timestamp())
+    if earlier is None:
+        return items.withColumn("first_seen", now)
+    known = items.join(earlier.select("item_id", "first_seen"), "item_id", "left")
+    return known.withColumn("first_seen", F.coalesce("first_seen", now))
+
+
+def profile(events: DataFrame, items: DataFrame, log: Source) -> dict[str, int]:
     of_events = events.agg(
         F.count("*").alias("events"),
+        F.count_if("is_target").alias("targets"),
         F.count_distinct("user_id").alias("users"),
         F.unix_micros(F.min("timestamp")).alias("first event"),
         F.unix_micros(F.max("timestamp")).alias("last event"),
-    )
+    ).collect()[0]
+    if not of_events.targets:
+        raise InputError(
+            f"No row of {log.path} is left as a target: check events.targets and events.min_rating."
+        )
     of_items = items.agg(
         F.count("*").alias("items"),
         F.count_if(F.col("title").isNull()).alias("items without a title"),
         F.count("launched_at").alias("items with a launch date"),
+        F.count_if(~F.col("is_available")).alias("unavailable items"),
         F.sum(F.when(~F.col("is_listed"), F.col("events")).otherwise(0)).alias(
             "events on unlisted items"
         ),
     )
-    return of_events.collect()[0].asDict() | of_items.collect()[0].asDict()
+    return of_events.asDict() | of_items.collect()[0].asDict()
 
 
 def rejected(rows: DataFrame, source: Source) -> DataFrame:

@@ -13,7 +13,10 @@ from thaw_jobs.timeline import keyed, with_history
 PROBES = 2000
 
 
-def query_moments(ordered: DataFrame, queries: DataFrame, settings: Split) -> DataFrame:
+def query_moments(
+    ordered: DataFrame, everything: DataFrame, queries: DataFrame, settings: Split
+) -> DataFrame:
+    """`everything` also has the rows that only make an item seen."""
     moment = ["user_id", "timestamp"]
     asked = queries.select(*moment, F.col("timestamp").alias("asked_at")).distinct()
     later = (
@@ -22,11 +25,11 @@ def query_moments(ordered: DataFrame, queries: DataFrame, settings: Split) -> Da
         .rangeBetween(Window.unboundedPreceding, -1)
     )
     newly_seen = (
-        ordered.join(asked, moment, "left")
-        .select("user_id", "item", F.min("asked_at").over(later).alias("timestamp"))
+        everything.join(asked, moment, "left")
+        .select("user_id", "item", "is_seen", F.min("asked_at").over(later).alias("timestamp"))
         .where("timestamp is not null")
         .groupBy(moment)
-        .agg(_seen(settings))
+        .agg(seen_items(settings))
     )
     histories = with_history(ordered, "item", settings.max_history)
     targets = queries.groupBy(moment).agg(F.sort_array(F.collect_list("item")).alias("targets"))
@@ -56,7 +59,7 @@ def probes(
     return (
         train.join(users, "user_id", "semi")
         .groupBy("user_id")
-        .agg(latest.alias("history"), _seen(settings))
+        .agg(latest.alias("history"), seen_items(settings))
         .withColumn("draw", F.pmod(key, F.lit(max(1, launches.count()))))
         .join(launches, "draw")
         .withColumns({"timestamp": F.greatest(cut, "launched_at"), "is_probe": F.lit(True)})
@@ -65,6 +68,6 @@ def probes(
     )
 
 
-def _seen(settings: Split) -> Column:
-    left_out = F.when(F.lit(not settings.allow_repeats), F.col("item"))
+def seen_items(settings: Split) -> Column:
+    left_out = F.when(F.col("is_seen") & F.lit(not settings.allow_repeats), F.col("item"))
     return F.sort_array(F.collect_set(left_out)).alias("newly_seen")

@@ -12,6 +12,7 @@ from thaw_core import progress, tables
 from thaw_core.schemas import SHORTLISTS, to_matrix, to_micros
 from thaw_core.scorers import scorer_from
 from thaw_core.seen import MOMENT_ORDER
+from thaw_core.settings import LIST_LENGTH
 from thaw_core.shortlists import shortlists
 from thaw_core.tasks import Task
 from thaw_core.topk import Ranker
@@ -21,11 +22,11 @@ MOMENTS_PER_PARTITION = 10_000
 
 
 def run(spark: SparkSession, task: Task) -> None:
-    context = spark.sparkContext
+    context, k = spark.sparkContext, task.params.get("k", LIST_LENGTH)
     ranker, ranked = context.broadcast(read_ranker(task)), context.accumulator(0)
 
     def rank(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in shortlists(ranker.value, batches):
+        for batch in shortlists(ranker.value, batches, k):
             ranked.add(len(batch))
             yield batch
 

@@ -1,24 +1,32 @@
-"""Sample: training queries, each with random cold candidates. Every two candidates are a pair."""
+"""Sample: training queries, each with random cold candidates. Every two candidates are a pair.
+
+For an audit it draws `questions` instead.
+"""
 
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from thaw_core import tables
-from thaw_core.settings import Sample
+from thaw_core.settings import QUERIES_PER_BATCH, Sample
 from thaw_core.tasks import Task
 from thaw_jobs import delta
-from thaw_jobs.timeline import in_order, keyed, uniform, with_history
-
-QUERIES_PER_BATCH = 16
+from thaw_jobs.questions import questions
+from thaw_jobs.timeline import in_order, keyed, titled_histories, uniform
 
 
 def run(spark: SparkSession, task: Task) -> None:
     settings, seed = Sample(**task.params["sample"]), task.params["seed"]
-    cut = F.timestamp_micros(F.lit(tables.read_counts(task.inputs["counts"])["cut"]))
-    train = delta.read(spark, task, "interactions").where(F.col("timestamp") < cut)
+    events = delta.read(spark, task, "interactions")
     # The judge reads titles, so an item without one is in neither a history nor a pair.
     titled = delta.read(spark, task, "catalog").where("title is not null").cache()
-    queries = sampled_queries(in_order(train, seed), titled, settings, seed)
+    if "questions" in task.outputs:
+        queries, count = delta.read(spark, task, "queries"), task.params["queries"]
+        asked = questions(queries, in_order(events, seed), titled, settings, count, seed)
+        delta.write(task, "questions", asked)
+        return
+    cut = F.timestamp_micros(F.lit(tables.read_counts(task.inputs["counts"])["cut"]))
+    train = in_order(events.where(F.col("timestamp") < cut), seed)
+    queries = sampled_queries(train, titled, settings, seed)
     pairs = with_candidates(queries, titled.where("is_cold"), settings.candidates).cache()
     batches = -(-pairs.count() // QUERIES_PER_BATCH)
     pairs = pairs.withColumn("batch", F.pmod(F.xxhash64("key"), F.lit(max(1, batches))))
@@ -29,21 +37,12 @@ def sampled_queries(
     ordered: DataFrame, titled: DataFrame, settings: Sample, seed: int
 ) -> DataFrame:
     """The training queries with the lowest hashes, so a larger sample holds a smaller one."""
-    titles = titled.select("item_id", F.struct("item_id", "title").alias("titled"))
-    events = ordered.join(titles, "item_id", "left")
     draw = uniform(F.col("key"))
     queries = (
         ordered.withColumn("key", keyed(seed, "sample", "user_id", "item_id", "timestamp"))
-        .where(draw < settings.share)
-        .join(with_history(events, "titled", settings.history), ["user_id", "timestamp"])
-        .where(F.size("history") > 0)
-        .select(
-            "key",
-            "user_id",
-            "timestamp",
-            F.col("history.item_id").alias("history"),
-            F.col("history.title").alias("history_titles"),
-        )
+        .where(F.col("is_target") & (draw < settings.share))
+        .select("key", "user_id", "timestamp")
+        .join(titled_histories(ordered, titled, settings.history), ["user_id", "timestamp"])
     )
     return queries.orderBy(draw).limit(settings.max_queries) if settings.max_queries else queries
 

@@ -9,6 +9,8 @@ _REQUIRED = {
     "spark.sql.ansi.enabled": "true",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # A table that was empty and stays so still needs its new stamp.
+    "spark.databricks.delta.skipRecordingEmptyCommits": "false",
     # pandas writes nanoseconds, which Spark otherwise refuses.
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     # With pruning, whether a CSV line is malformed depends on which columns a query reads.

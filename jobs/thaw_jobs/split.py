@@ -1,6 +1,7 @@
 """Split: one cut in time gives the training events, the warm and cold items, and the queries.
 
 A validation split is the same again, on the training events of the split that it serves.
+A final split, for serving, trains on every event and has no query.
 """
 
 from dataclasses import dataclass
@@ -40,23 +41,26 @@ class Cut:
 
 def run(spark: SparkSession, task: Task) -> None:
     settings, seed = Split(**task.params["split"]), task.params["seed"]
-    events, items = (delta.read(spark, task, name) for name in ("interactions", "items"))
-    is_validation = "served" in task.inputs
+    events, hidden, items = (
+        delta.read(spark, task, name) for name in ("interactions", "hidden", "items")
+    )
+    is_validation, is_final = "served" in task.inputs, task.params.get("is_final", False)
     if is_validation:
         end = F.timestamp_micros(F.lit(tables.read_counts(task.inputs["served"])["cut"]))
         events = events.where(F.col("timestamp") < end)
         items = items_known_by(items, events, end)
     events = events.cache()
-    cut = find_cut(events, None if is_validation else settings.cut)
+    cut = find_cut(events, None if is_validation else settings.cut, is_final)
     catalog = make_catalog(items, events, cut, seed).cache()
     ordered = in_order(events, seed).join(catalog.select("item_id", "item"), "item_id").cache()
     train = ordered.where(F.col("timestamp") < cut.time)
-    tested = tested_events(ordered, catalog, cut, settings, seed).cache()
-    counts = count(tested, catalog, cut)
-    if not is_validation:
+    everything = with_hidden(ordered, hidden, catalog)
+    tested = tested_events(everything, catalog, cut, settings, seed).cache()
+    counts = count(train, tested, catalog, cut)
+    if not is_validation and not is_final:
         refuse_if_empty(counts)
     queries = tested.where("reason is null")
-    moments = query_moments(ordered, queries, settings).unionByName(
+    moments = query_moments(ordered, everything, queries, settings).unionByName(
         probes(train, catalog, cut.time, settings, seed)
     )
     delta.write(task, "catalog", catalog)
@@ -76,10 +80,12 @@ def items_known_by(items: DataFrame, events: DataFrame, end: Column) -> DataFram
     return items.join(sold, "item_id", "left").where(known).drop("has_event")
 
 
-def find_cut(events: DataFrame, given: datetime | None) -> Cut:
+def find_cut(events: DataFrame, given: datetime | None, is_final: bool) -> Cut:
     micros = F.unix_micros("timestamp")
     total, first, last = events.agg(F.count("*"), F.min(micros), F.max(micros)).collect()[0]
-    if given:
+    if is_final:
+        cut = last + 1
+    elif given:
         cut = (given - _EPOCH) // timedelta(microseconds=1)
     else:
         cut = time_at(events, TRAIN_TENTHS * total // 10, first, last)
@@ -101,8 +107,7 @@ def make_catalog(items: DataFrame, events: DataFrame, cut: Cut, seed: int) -> Da
     )
     number = F.row_number().over(Window.orderBy(keyed(seed, "item", "item_id"), "item_id")) - 1
     return (
-        items.drop("is_listed")
-        .join(sales, "item_id", "left")
+        items.join(sales, "item_id", "left")
         .fillna(0, ["events", "recent_events", "age"])
         .withColumns({"item": number, "is_cold": F.col("events") == 0})
     )
@@ -117,6 +122,7 @@ def sequences(train: DataFrame, cut: Cut, length: int, seed: int) -> DataFrame:
         "item",
         F.lag("item", default=-1).over(user.orderBy("position")).alias("previous"),
         cut.age.cast("float").alias("age"),
+        "is_target",
     )
     return (
         train.select("user_id", F.floor(from_end / length).alias("piece"), step.alias("step"))
@@ -128,31 +134,42 @@ def sequences(train: DataFrame, cut: Cut, length: int, seed: int) -> DataFrame:
             F.col("steps.item").alias("items"),
             F.col("steps.previous").alias("previous"),
             F.col("steps.age").alias("ages"),
+            F.col("steps.is_target").alias("are_targets"),
         )
     )
 
 
+def with_hidden(ordered: DataFrame, hidden: DataFrame, catalog: DataFrame) -> DataFrame:
+    """Also the rows that only make an item seen. They have no `position`."""
+    rows = hidden.join(catalog.select("item_id", "item"), "item_id")
+    return ordered.unionByName(rows.withColumn("is_seen", F.lit(True)), allowMissingColumns=True)
+
+
 def tested_events(
-    ordered: DataFrame, catalog: DataFrame, cut: Cut, settings: Split, seed: int
+    everything: DataFrame, catalog: DataFrame, cut: Cut, settings: Split, seed: int
 ) -> DataFrame:
     """Each event from the cut on, with the `reason` why it is no query, or null."""
-    time, start = F.col("timestamp"), F.min("timestamp")
-    is_repeat = start.over(Window.partitionBy("user_id", "item")) < time
+    time, is_event = F.col("timestamp"), F.col("position").isNotNull()
+    start = F.min(F.when(is_event, time)).over(Window.partitionBy("user_id"))
+    is_repeat = (
+        F.min(F.when(F.col("is_seen"), time)).over(Window.partitionBy("user_id", "item")) < time
+    )
     reason = (
-        F.when(start.over(Window.partitionBy("user_id")) == time, "no earlier event")
+        F.when(~F.col("is_target"), "not a target")
+        .when(start == time, "no earlier event")
         .when(is_repeat & F.lit(not settings.allow_repeats), "repeat")
         .when(uniform(keyed(seed, "user", "user_id")) >= settings.user_share, "user not sampled")
     )
     return (
-        ordered.withColumn("reason", reason)
-        .where(time >= cut.time)
+        everything.withColumn("reason", reason)
+        .where(is_event & (time >= cut.time))
         .join(catalog.select("item", "is_cold", "launched_at"), "item")
         .withColumn("is_before_launch", F.coalesce(time < F.col("launched_at"), F.lit(False)))
-        .drop("position", "launched_at")
+        .drop("position", "launched_at", "is_target", "is_seen")
     )
 
 
-def count(tested: DataFrame, catalog: DataFrame, cut: Cut) -> dict[str, int]:
+def count(train: DataFrame, tested: DataFrame, catalog: DataFrame, cut: Cut) -> dict[str, int]:
     is_cold, is_query = F.col("is_cold"), F.col("reason").isNull()
     of_events = {
         "test events": F.lit(True),
@@ -161,11 +178,13 @@ def count(tested: DataFrame, catalog: DataFrame, cut: Cut) -> dict[str, int]:
         "queries before their item's launch": is_query & F.col("is_before_launch"),
         **{
             f"no query: {reason}": F.col("reason") == reason
-            for reason in ("no earlier event", "repeat", "user not sampled")
+            for reason in ("not a target", "no earlier event", "repeat", "user not sampled")
         },
     }
     counts = {"cut": cut.micros, "training events": cut.train_events}
+    has_history = F.col("timestamp") > F.min("timestamp").over(Window.partitionBy("user_id"))
     for rows, conditions in (
+        (train.withColumn("asks", has_history), {"training queries": F.expr("asks and is_target")}),
         (catalog, {"warm items": ~is_cold, "cold items": is_cold}),
         (tested, of_events),
     ):

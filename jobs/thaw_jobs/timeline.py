@@ -51,3 +51,14 @@ def with_history(events: DataFrame, column: str, length: int) -> DataFrame:
     opens_moment = ~F.lag("timestamp").over(user).eqNullSafe(F.col("timestamp"))
     rows = events.withColumns({"history": earlier, "opens_moment": opens_moment})
     return rows.where("opens_moment").select("user_id", "timestamp", "history")
+
+
+def titled_histories(ordered: DataFrame, titled: DataFrame, length: int) -> DataFrame:
+    """Each moment's `history` and `history_titles`, where it has an item with a title."""
+    titles = titled.select("item_id", F.struct("item_id", "title").alias("titled"))
+    return (
+        with_history(ordered.join(titles, "item_id", "left"), "titled", length)
+        .where(F.size("history") > 0)
+        .withColumn("history_titles", F.col("history.title"))
+        .withColumn("history", F.col("history.item_id"))
+    )

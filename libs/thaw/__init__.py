@@ -6,9 +6,33 @@ from typing import TYPE_CHECKING, Any
 from thaw_core.errors import InputError, StageError
 
 if TYPE_CHECKING:
-    from thaw.api import Results, backtest, demo, doctor, export, status
+    from thaw.api import (
+        Results,
+        audit,
+        backtest,
+        demo,
+        doctor,
+        export,
+        load,
+        recommend,
+        refresh,
+        status,
+    )
 
-__all__ = ["InputError", "Results", "StageError", "backtest", "demo", "doctor", "export", "status"]
+__all__ = [
+    "InputError",
+    "Results",
+    "StageError",
+    "audit",
+    "backtest",
+    "demo",
+    "doctor",
+    "export",
+    "load",
+    "recommend",
+    "refresh",
+    "status",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,32 +1,40 @@
 """The Python API. The command line is these verbs, and prints what they return."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from thaw import checkup, exporting, hub, timings
+from thaw import checkup, exporting, session, timings
+from thaw.chains import Pin, audit_plan, backtest_plan
 from thaw.config import gather, settings_from
 from thaw.display import Display
 from thaw.engines import spark
-from thaw.engines.local import LocalEngines
-from thaw.plan import REPORT, Step, backtest_plan
-from thaw.runner import run_steps
+from thaw.plan import REPORT, Plan
+from thaw.serving import commands
 from thaw.shop import write_shop
 from thaw.workspace import Workspace
-from thaw_core import sources, tables
+from thaw_core import locations, tables
 from thaw_core.errors import InputError
-from thaw_core.settings import Embed, Judge, Settings
+
+if TYPE_CHECKING:
+    from thaw.serving.loading import Model
 
 Location = str | Path
-DEMO_SETTINGS = {"sample.max_queries": 48, "train.epochs": 6, "train.width": 64}
+DEMO_SETTINGS = {
+    "sample.max_queries": 48,
+    "audit.first_pairs": 150,
+    "train.epochs": 6,
+    "train.width": 64,
+}
 
 
 @dataclass(frozen=True)
 class Results:
-    """A backtest's folder. `Results(DIR)` opens one that was computed earlier."""
+    """A command's folder. `Results(DIR)` opens one that was computed earlier."""
 
     path: Location
     ran: tuple[str, ...] = ()
@@ -60,32 +68,71 @@ def backtest(
     `settings` maps dotted names, or nested sections, to values, and overrides the `config` file.
     """
     chosen = settings_from(gather(config, settings or {}))
-    described = {
-        "interactions": sources.describe("interactions", interactions, chosen.ingest.columns),
-        "items": sources.describe("items", items, chosen.ingest.columns),
-    }
-    wanted = backtest_plan(chosen, described).until(until)
-    spark.java_version()
-    workspace = Workspace.create(out)
-    with workspace.locked(), Display(quiet) as display:
-        for model in _models(wanted):
-            hub.require(model, display.say)
-        plan = backtest_plan(chosen, described, _pinned)
-        workspace.adopt(plan)
-        size = sum(source.size for source in described.values())
-        with LocalEngines(workspace, chosen.resources, size, display.say) as engines:
-            ran = run_steps(plan, until, workspace, engines, display)
-    return Results(workspace.path, tuple(ran))
+    described = session.describe(interactions, items, chosen, out)
+    return _run(partial(backtest_plan, chosen, described), out, until, quiet)
 
 
-def _models(steps: list[Step]) -> set[Embed | Judge]:
-    sections: dict[str, type[Embed | Judge]] = {"embed": Embed, "judge": Judge}
-    return {sections[s.stage](**s.params[s.stage]) for s in steps if s.stage in sections}
+def audit(
+    interactions: Location,
+    items: Location,
+    out: Location,
+    *,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> Results:
+    """How well each judge predicts validation events, and what it would cost: the `audit` table."""
+    chosen = settings_from(gather(config, settings or {}))
+    described = session.describe(interactions, items, chosen, out)
+    return _run(partial(audit_plan, chosen, described), out, None, quiet)
 
 
-def _pinned(settings: Settings) -> Settings:
-    models = {"embed": hub.pinned(settings.embed), "judge": hub.pinned(settings.judge)}
-    return settings.model_copy(update=models)
+def recommend(
+    interactions: Location,
+    items: Location,
+    out: Location,
+    *,
+    k: int | None = None,
+    backtest: Location | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> Results:
+    """Fit on the whole log, and write each user's top k: the `recommendations` table.
+
+    With the folder of a `backtest`, its settings and choices are used, and validation is skipped.
+    """
+    given = gather(config, settings or {}, {} if k is None else {"serving.k": k})
+    ran = commands.recommend(interactions, items, out, backtest, given, quiet)
+    return Results(Workspace(out).path, ran)
+
+
+def refresh(
+    interactions: Location,
+    items: Location,
+    out: Location,
+    *,
+    k: int | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> Results:
+    """Add these events and catalog rows to those known, and write new lists. Nothing is trained."""
+    given = gather(config, settings or {}, {} if k is None else {"serving.k": k})
+    return Results(Workspace(out).path, commands.refresh(interactions, items, out, given, quiet))
+
+
+def load(out: Location) -> "Model":
+    """The model behind the published lists, to ask in this process."""
+    from thaw.serving.loading import Model  # torch takes seconds to import
+
+    return Model(out)
+
+
+def _run(make: Callable[[Pin], Plan], out: Location, until: str | None, quiet: bool) -> Results:
+    make(lambda settings: settings).until(until)  # refuse before anything is written
+    with session.opened(out, quiet) as work:
+        return Results(work.workspace.path, work.run(work.planned(make, until), until))
 
 
 def demo(
@@ -109,34 +156,44 @@ def export(out: Location, table: str, to: Location) -> Path:
     """Write a table as .parquet, .csv or .jsonl. A stale table is refused."""
     workspace, path = Workspace.open(out), Path(to).expanduser().resolve()
     snapshot = workspace.current(table)
-    protected = [workspace.table(""), *(source.path for source in workspace.plan.sources.values())]
+    protected = [workspace.table("")]
+    for source in (source for plan in workspace.plans.values() for source in plan.sources.values()):
+        protected += [source.path, *(file for group in source.groups for file in group.files)]
     if any(path.is_relative_to(other) for other in protected):
-        raise InputError(
-            f"{to} is part of this backtest's input or tables: give --to another path."
-        )
+        raise InputError(f"{to} is part of this folder's input or tables: give --to another path.")
     exporting.write(snapshot, path)
     return path
 
 
 def status(out: Location) -> pd.DataFrame:
-    """Each step of the last command: done, running, stale or to do, and how long it took."""
+    """Each step of each command run here: done, running, stale or to do, and how long it took."""
     workspace = Workspace.open(out)
-    plan, seconds, is_busy = workspace.plan, timings.read(workspace), workspace.is_busy
-    has_changed = bool(changed_sources(out))
-    rows = []
-    for step, state in zip(plan.steps, workspace.states(plan.steps), strict=True):
-        is_running = is_busy and seconds.get(step.label, 0) is None
-        shown = "running" if is_running else "stale" if has_changed and state == "done" else state
-        rows.append((step.label, shown, seconds.get(step.label), list(step.outputs.values())))
-    return pd.DataFrame(rows, columns=["step", "state", "seconds", "tables"])
+    seconds, is_busy, rows = timings.read(workspace), workspace.is_busy, dict[str, object]()
+    for plan in workspace.plans.values():
+        has_changed = bool(_changed(plan))
+        for step, state in zip(plan.steps, workspace.states(plan.steps), strict=True):
+            is_running = is_busy and seconds.get(step.label, 0) is None
+            is_stale = has_changed and state == "done"
+            shown = "running" if is_running else "stale" if is_stale else state
+            row = step.label, shown, seconds.get(step.label), list(step.outputs.values())
+            if step.label not in rows or shown in ("done", "running"):  # commands share steps
+                rows[step.label] = row
+    return pd.DataFrame(rows.values(), columns=["step", "state", "seconds", "tables"])
 
 
 def changed_sources(out: Location) -> list[str]:
-    """The input files that have changed since the last command read them."""
+    """The input files that have changed since a backtest or an audit read them."""
+    return sorted({path for plan in Workspace.open(out).plans.values() for path in _changed(plan)})
+
+
+def _changed(plan: Plan) -> list[str]:
+    """Published lists are meant to outlive their input, and an object store may be out of reach."""
+    sources = plan.sources.values() if plan.command in ("backtest", "audit") else ()
     return [
         source.path
-        for source in Workspace.open(out).plan.sources.values()
-        if Path(source.path).exists() and sources.state(Path(source.path)) != source.state
+        for source in sources
+        if not (location := locations.Location(source.path)).is_remote
+        and location.state not in ([], source.state)
     ]
 
 

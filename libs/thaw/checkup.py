@@ -44,6 +44,7 @@ def checks(settings: Settings) -> Iterator[Check]:
         yield Check(model.model, True, "on this machine" if hub.folder(model) else _FETCHED_LATER)
     yield Check("cores", True, str(cores(settings.resources)))
     yield Check("GPUs", True, f"{', '.join(gpus()) or 'none'}; profile {settings.profile}")
+    yield Check("LLM engine", True, hub.pinned(settings.judge).engine)
     for name, size, needed in (
         ("memory", psutil.virtual_memory().total, MEMORY_GB),
         ("free disk here", shutil.disk_usage(Path.cwd()).free, DISK_GB),

@@ -22,11 +22,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of a backtest.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of a command.")]
+Log = Annotated[str, typer.Option(metavar="FILE", help="The log: user_id, item_id, timestamp.")]
+Items = Annotated[str, typer.Option(metavar="FILE", help="The catalog: item_id, title.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one that thaw made.")]
 Until = Annotated[
     str | None, typer.Option(metavar="STAGE", help=f"Stop after: {', '.join(UNTIL)}.")
 ]
+K = Annotated[int | None, typer.Option("-k", metavar="N", help="The length of each list.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in TOML.")]
 Sets = Annotated[
     list[str] | None,
@@ -48,10 +51,8 @@ def demo(
 
 @app.command()
 def backtest(
-    interactions: Annotated[
-        Path, typer.Option(metavar="FILE", help="The log: user_id, item_id, timestamp.")
-    ],
-    items: Annotated[Path, typer.Option(metavar="FILE", help="The catalog: item_id, title.")],
+    interactions: Log,
+    items: Items,
     out: Out,
     until: Until = None,
     config: Config = None,
@@ -59,7 +60,8 @@ def backtest(
 ) -> None:
     """Split a log in time, train on its past, and measure cold and warm recall.
 
-    Files may be CSV or JSON Lines (gzipped too), Parquet or Delta.
+    Files may be CSV or JSON Lines (gzipped too), Parquet or Delta. Each may also be a folder, a
+    quoted glob or an object store's URL.
     """
     from thaw import api
     from thaw.config import parse_assignments
@@ -67,6 +69,65 @@ def backtest(
     settings = parse_assignments(sets or [])
     results = api.backtest(interactions, items, out, until=until, config=config, settings=settings)
     _show(results, until, "Backtest")
+
+
+@app.command()
+def audit(
+    interactions: Log, items: Items, out: Out, config: Config = None, sets: Sets = None
+) -> None:
+    """Measure how well each judge predicts real purchases, and what it would cost."""
+    from thaw import api, printing
+    from thaw.config import parse_assignments
+
+    settings = parse_assignments(sets or [])
+    results = api.audit(interactions, items, out, config=config, settings=settings)
+    printing.audit(results.table("audit"))
+
+
+@app.command()
+def recommend(
+    interactions: Log,
+    items: Items,
+    out: Out,
+    k: K = None,
+    backtest: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="DIR", help="Use this backtest's settings and choices."),
+    ] = None,
+    config: Config = None,
+    sets: Sets = None,
+) -> None:
+    """Fit on the whole log, and write each user's top N."""
+    from thaw import api, printing
+    from thaw.config import parse_assignments
+
+    settings = parse_assignments(sets or [])
+    printing.published(
+        api.recommend(
+            interactions, items, out, k=k, backtest=backtest, config=config, settings=settings
+        ).path
+    )
+
+
+@app.command()
+def refresh(
+    interactions: Log,
+    items: Items,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The --out of thaw recommend.")],
+    k: K = None,
+    config: Config = None,
+    sets: Sets = None,
+) -> None:
+    """Write new lists from the stored model, for new events and catalog rows.
+
+    The files may hold just what is new, or everything.
+    """
+    from thaw import api, printing
+    from thaw.config import parse_assignments
+
+    settings = parse_assignments(sets or [])
+    results = api.refresh(interactions, items, out, k=k, config=config, settings=settings)
+    printing.published(results.path)
 
 
 def _show(results: "Results", until: str | None, heading: str) -> None:
@@ -107,7 +168,7 @@ def _warn_of_changes(folder: Path) -> None:
     from thaw import api
 
     for path in api.changed_sources(folder):
-        print(f"{path} has changed since the backtest read it.", file=sys.stderr)
+        print(f"{path} has changed since it was read.", file=sys.stderr)
 
 
 @app.command()

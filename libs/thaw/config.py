@@ -16,7 +16,9 @@ Values = dict[str, Any]
 """Settings by their dotted names."""
 
 
-_NOT_SWEPT = ("profile", "runs", "ingest", "resources")
+_NOT_SWEPT = ("profile", "runs", "ingest", "events", "serving", "resources")
+_OPEN = "judge.vllm_options"
+"""A setting whose own keys are not thaw's to know."""
 
 
 def parse_assignments(assignments: Iterable[str]) -> Values:
@@ -43,7 +45,7 @@ def gather(config: str | Path | None, *layers: Mapping[str, Any]) -> Values:
             raise InputError(
                 f"The config file {config} cannot be read ({error}): mend it."
             ) from error
-    return {name: value for layer in (stored, *layers) for name, value in _flatten(layer)}
+    return {name: value for layer in (stored, *layers) for name, value in flatten(layer)}
 
 
 def settings_from(values: Values) -> Settings:
@@ -74,18 +76,18 @@ def settings_from(values: Values) -> Settings:
 
 def variants(settings: Settings) -> Iterator[tuple[str, Any, Settings]]:
     """Each swept setting and value, and the settings with just that one changed."""
-    base = dict(_flatten(settings.model_dump(exclude={"sweep"})))
+    base = dict(flatten(settings.model_dump(exclude={"sweep"})))
     for name, values in settings.sweep.items():
         # A revision belongs to one model.
         unpinned = {name.replace(".model", ".revision"): None} if name.endswith(".model") else {}
         for value in values:
-            change = {} if value == base[name] else unpinned | {name: value}
+            change = {} if value == base.get(name) else unpinned | {name: value}
             yield name, value, settings_from(base | change)
 
 
 def _require_known(name: str) -> None:
     known = [other for other in setting_names(Settings) if other != "sweep"]
-    if name not in known:
+    if name not in known and not name.startswith(f"{_OPEN}."):
         same_key = [other for other in known if other.endswith("." + name.split(".")[-1])]
         nearest = get_close_matches(name, same_key or known, n=1, cutoff=0)[0]
         raise InputError(f"There is no setting {name!r}: did you mean {nearest!r}?")
@@ -99,9 +101,9 @@ def setting_names(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
             yield prefix + name
 
 
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}.")
+            yield from flatten(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value

@@ -1,16 +1,18 @@
 """Pretrained models: fetched once, and pinned to the revision that was fetched."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
 
+from thaw.machine import gpus, has_bfloat16
 from thaw_core.errors import InputError
 from thaw_core.hashing import digest
+from thaw_core.locations import Location
 from thaw_core.settings import Embed, Judge
-from thaw_core.sources import state
 
 Model = TypeVar("Model", Embed, Judge)
 
@@ -31,16 +33,37 @@ def folder(model: Embed | Judge) -> Path | None:
 
 
 def pinned(model: Model) -> Model:
-    """The same settings with an exact revision, if the model is on this machine."""
-    found = folder(model)
+    """The same settings with nothing left `auto`, and an exact revision if the model is here."""
+    model = _settled(model) if isinstance(model, Judge) else model
+    found = None if _is_served(model) else folder(model)
     if found is None:
         return model
     if Path(model.model).expanduser().is_dir():
-        return model.model_copy(update={"model": str(found), "revision": digest(state(found))})
+        return model.model_copy(
+            update={"model": str(found), "revision": digest(Location(str(found)).state)}
+        )
     return model.model_copy(update={"revision": found.name})
 
 
+def _is_served(model: Embed | Judge) -> bool:
+    return isinstance(model, Judge) and model.url is not None
+
+
+def _settled(judge: Judge) -> Judge:
+    engine, dtype, is_local_gpu = judge.engine, judge.dtype, not judge.url and bool(gpus())
+    if engine == "auto":
+        engine = "vllm" if is_local_gpu and find_spec("vllm") else "transformers"
+    if dtype == "auto":
+        # On a CPU bfloat16 may be far slower, and it makes a score depend on its batch.
+        dtype = "float32" if not is_local_gpu else "bfloat16" if has_bfloat16() else "float16"
+    return judge.model_copy(update={"engine": "server" if judge.url else engine, "dtype": dtype})
+
+
 def require(model: Embed | Judge, say: Callable[[str], None]) -> None:
+    if _is_served(model):
+        return
+    if isinstance(model, Judge) and model.engine == "vllm" and not find_spec("vllm"):
+        raise InputError("judge.engine is vllm, which is not installed: install thaw's vllm extra.")
     setting, found = f"{type(model).__name__.lower()}.model", folder(model)
     if found is None:
         say(f"Fetching {model.model}, once.")

@@ -22,8 +22,16 @@ def cores(resources: Resources) -> int:
 
 def gpus() -> list[str]:
     """The names of the NVIDIA GPUs, found without the seconds that importing torch takes."""
+    return _of_each_gpu("name")
+
+
+def has_bfloat16() -> bool:
+    return all(float(capability) >= 8 for capability in _of_each_gpu("compute_cap"))
+
+
+def _of_each_gpu(field: str) -> list[str]:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
         return []
-    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
     return [] if answer.returncode else answer.stdout.splitlines()

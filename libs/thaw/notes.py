@@ -6,54 +6,41 @@ from datetime import UTC, datetime, timedelta
 
 import pyarrow.compute as pc
 
-from thaw import forecast
+from thaw.display import duration
 from thaw.plan import Plan, Step
 from thaw_core import tables
 from thaw_core.cards import Card
-from thaw_core.settings import LIST_LENGTH, Judge, Sample
+from thaw_core.settings import LIST_LENGTH, Sample
 from thaw_core.tasks import Snapshot, Task
 
 
+def moment(micros: int) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=micros)
+
+
 def when(micros: int) -> str:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=micros)
-    return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+    return f"{moment(micros):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
 
 
 def judging_ahead(plan: Plan, steps: list[Step]) -> Iterator[str]:
     """What the judge will be asked in these steps, as far as the settings tell."""
     jobs = Counter(
         (
-            Judge(**step.params["judge"]),
+            step.params["judge"]["model"],
             Sample(**plan.writers[step.inputs["pairs"]].params["sample"]),
         )
         for step in steps
         if step.stage == "judge"
     )
-    for (judge, sample), splits in jobs.items():
-        opening = f"Profile {plan.settings.profile}: {judge.model} will judge"
+    for (model, sample), splits in jobs.items():
+        most = sample.max_queries
+        size = f"up to {most:,}" if most else f"{sample.share:.0%} of the"
         where = "in one split" if splits == 1 else f"in each of {splits} splits"
-        if not sample.max_queries:
-            yield f"{opening} {sample.share:.0%} of the training queries {where}."
-            continue
-        sizes = (sample.history, sample.candidates, forecast.TYPICAL_TITLE_TOKENS)
-        tokens = forecast.tokens(judge.asking, sample.max_queries * splits, *sizes)
         yield (
-            f"{opening} up to {sample.max_queries:,} training queries {where}, with "
-            f"{sample.candidates} cold candidates each: {forecast.expected_time(judge, tokens)}."
+            f"Profile {plan.settings.profile}: {model} will judge {size} training queries {where}, "
+            f"with {sample.candidates} cold candidates each. A small audit comes first, and gives "
+            "the expected time."
         )
-
-
-def before(task: Task) -> Iterator[str]:
-    if task.stage != "judge":
-        return
-    pairs, judge = tables.dataset(task.inputs["pairs"]), Judge(**task.params["judge"])
-    if count := pairs.count_rows():
-        some = pairs.head(1000, columns=["history_titles", "candidate_titles"])
-        history, candidates = (pc.list_flatten(column) for column in some.columns)
-        title = pc.mean(pc.utf8_length(candidates)).as_py() / forecast.CHARACTERS_PER_TOKEN
-        sizes = len(history) / len(some), len(candidates) / len(some)
-        tokens = forecast.tokens(judge.asking, count, *sizes, title)
-        yield f"Judging {count:,} queries: {forecast.expected_time(judge, tokens)}."
 
 
 def after(task: Task) -> Iterator[str]:
@@ -64,17 +51,40 @@ def after(task: Task) -> Iterator[str]:
 
     if task.stage == "ingest":
         yield from profile(tables.read_counts(output("profile")))
-    elif task.stage == "split":
+    elif task.stage == "split" and not task.params.get("is_final"):
         yield from split(tables.read_counts(output("counts")))
-    elif task.stage == "sample" and not tables.dataset(output("pairs")).count_rows():
+    elif task.stage == "audit":
+        yield from audit(output("audit"))
+    elif "pairs" in task.outputs and not tables.dataset(output("pairs")).count_rows():
         yield (
             "No pairs, so judging is skipped: a pair needs two cold items with titles, "
             "and a sampled history with a title."
         )
-    elif task.stage == "train" and "chosen" not in task.inputs:
+    elif task.stage == "train" and "moments" in task.inputs:
         yield choice(Card.read(output("model")))
     elif task.stage == "evaluate":
         yield from exposure(*(output(name) for name in ("exposure", "metrics", "curves")))
+
+
+def audit(table: Snapshot) -> Iterator[str]:
+    rows = {row["judge"]: row for row in tables.read(table).to_pylist()}
+    if not rows:
+        yield "Validation has no query with titles, so the judge could not be audited."
+        return
+    llm = rows["llm"]
+    yield (
+        f"The LLM prefers the real next item in {llm['accuracy']:.1%} of {llm['pairs']:,} pairs "
+        f"({llm['low']:.1%} to {llm['high']:.1%}), text similarity in "
+        f"{rows['text-similarity']['accuracy']:.1%}, and their blend in "
+        f"{rows['default']['accuracy']:.1%}."
+    )
+    if llm["unanswered"]:
+        yield f"Pairs that the LLM gave no answer for, which count as ties: {llm['unanswered']:,}"
+    if llm["job_tokens"]:
+        yield (
+            f"The full job is about {llm['job_tokens']:,.0f} tokens; expected time "
+            f"{duration(llm['job_seconds'])}."
+        )
 
 
 def exposure(points: Snapshot, metrics: Snapshot, curves: Snapshot) -> Iterator[str]:
@@ -98,10 +108,14 @@ def profile(counts: dict[str, int]) -> Iterator[str]:
         f"{counts['events']:,} events, {counts['users']:,} users, {counts['items']:,} items, "
         f"{when(counts['first event'])} to {when(counts['last event'])}"
     )
-    gaps = ("items without a title", "events on unlisted items")
+    gaps = ("items without a title", "events on unlisted items", "unavailable items")
     yield from (
-        f"{name}: {n:,}" for name, n in counts.items() if n and (name in gaps or "dropped" in name)
+        f"{name}: {n:,}"
+        for name, n in counts.items()
+        if n and (name in gaps or "dropped" in name or name.startswith("rows of type"))
     )
+    if counts["targets"] < counts["events"]:
+        yield f"{counts['targets']:,} events are targets, the others history: see events.targets."
 
 
 def split(counts: dict[str, int]) -> Iterator[str]:

@@ -1,6 +1,9 @@
 """Results on standard output."""
 
+import shlex
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
 
 import pandas as pd
 from rich import box
@@ -9,6 +12,8 @@ from rich.table import Table
 
 from thaw.checkup import Check
 from thaw.display import duration
+from thaw.workspace import Workspace
+from thaw_core import tables
 
 
 def _print(title: str | None, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -53,6 +58,53 @@ def _interval(row: pd.Series) -> str:
 
 def _slots(row: pd.Series) -> str:
     return "" if pd.isna(row.cold_slot_share) else f"{row.cold_slot_share:.0%}"
+
+
+def audit(rows: pd.DataFrame) -> None:
+    if rows.empty:
+        print("Audit: validation has no query with titles to ask about.")
+        return
+    _print(
+        "Audit: how often a judge prefers the real next item to a random one, in %, with 95% "
+        "intervals. Chance is 50.",
+        ["judge", "accuracy", "against text-similarity", "pairs", "says A"],
+        (
+            [
+                row.judge,
+                f"{100 * row.accuracy:.1f} ({100 * row.low:.1f}-{100 * row.high:.1f})",
+                f"{100 * row.gain:+.1f} ({100 * row.gain_low:+.1f} to {100 * row.gain_high:+.1f})",
+                f"{row.pairs:,}",
+                "" if pd.isna(row.first_share) else f"{row.first_share:.0%}",
+            ]
+            for row in rows.itertuples()
+        ),
+    )
+    llms = rows[(rows["judge"] != "default") & rows["job_tokens"].notna()]
+    _print(
+        "Speed, and the projected cost of judging for a backtest with these settings",
+        ["judge", "model", "asking", "candidates/s", "tokens/s", "tokens", "time"],
+        (
+            [
+                *(row.judge, row.model, row.asking, f"{row.candidates_per_second:,.1f}"),
+                *(f"{row.tokens_per_second:,.0f}", f"{row.job_tokens:,.0f}"),
+                duration(row.job_seconds),
+            ]
+            for row in llms.itertuples()
+        ),
+    )
+
+
+def published(out: str | Path) -> None:
+    workspace = Workspace.open(out)
+    (row,) = tables.read(workspace.current("published")).to_pylist()
+    release = workspace.require_release()
+    print(
+        f"{row['users']:,} users have a list of up to {row['k']} items, from {release.fit.run}. "
+        f"{row['new_items']:,} new items take {row['new_share']:.0%} of the slots."
+    )
+    print(release.age(datetime.now(UTC)))
+    print(f"The lists are the Delta table {workspace.table('recommendations')}")
+    print(f"To save them: thaw export {shlex.quote(str(out))} recommendations --to lists.csv")
 
 
 def status(steps: pd.DataFrame) -> None:

@@ -59,9 +59,7 @@ class _Watch:
             shutil.rmtree(task.scratch, ignore_errors=True)
 
     def _begin(self) -> None:
-        step, task = self.queue[0]
-        for note in notes.before(task):
-            self.display.say(note)
+        step, _ = self.queue[0]
         timings.record(self.workspace, step.label, None)
         self.display.begin(step.label)
         self.started = time.monotonic()
@@ -71,7 +69,7 @@ class _Watch:
             step, task = self.queue.pop(0)
             seconds = time.monotonic() - self.started
             timings.record(self.workspace, step.label, seconds)
-            self.display.finish(seconds, notes.after(task))
+            self.display.finish(seconds, [*progress.told(task), *notes.after(task)])
             if self.queue:
                 self._begin()
         if self.queue:

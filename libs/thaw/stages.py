@@ -12,15 +12,19 @@ class Stage:
 
 
 STAGES = {
-    "ingest": Stage("spark", 1),
-    "split": Stage("spark", 1),
-    "embed": Stage("ray", 1),
-    "sample": Stage("spark", 1),
-    "judge": Stage("ray", 1),
-    "train": Stage("ray", 1),
+    "ingest": Stage("spark", 2),
+    "split": Stage("spark", 2),
+    "embed": Stage("ray", 2),
+    "sample": Stage("spark", 2),
+    "audit": Stage("ray", 1),
+    "judge": Stage("ray", 2),
+    "train": Stage("ray", 2),
+    "audience": Stage("spark", 1),
     "encode": Stage("ray", 1),
     "rank": Stage("spark", 1),
     "evaluate": Stage("spark", 1),
     "report": Stage("none", 1),
+    "publish": Stage("spark", 1),
 }
-UNTIL = (*STAGES, "validate")
+UNTIL = (*(name for name in STAGES if name not in ("audience", "publish")), "validate")
+"""Where a backtest can stop."""

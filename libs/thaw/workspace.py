@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from filelock import FileLock, Timeout
 
-from thaw.plan import Plan, Step
+from thaw.plan import VALIDATION, Command, Plan, Step
+from thaw.release import PUBLISHED, Release, Version
 from thaw_core import tables
 from thaw_core.errors import InputError
 from thaw_core.files import replacing
@@ -20,13 +21,16 @@ from thaw_core.tasks import FORMAT, Snapshot, Task
 
 State = Literal["done", "stale", "to do"]
 
+ANSWERS = "answers"
+_RELEASE = "release.json"
+
 
 class Workspace:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
         tables.require_plain_path(str(self.path))
         self.logs, self.scratch = self.path / "logs", self.path / "scratch"
-        self._marker, self._plan = self.path / "thaw.json", self.path / "plan.json"
+        self._marker = self.path / "thaw.json"
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -81,39 +85,73 @@ class Workspace:
         except OSError as error:  # a folder that is read-only has no command running either
             return isinstance(error, Timeout)
 
+    def _plan_file(self, command: Command) -> Path:
+        return self.path / ("plan.json" if command == "backtest" else f"plan-{command}.json")
+
+    def plan(self, command: Command) -> Plan | None:
+        """What a command last asked for here."""
+        file = self._plan_file(command)
+        return Plan.model_validate_json(file.read_bytes()) if file.exists() else None
+
     @property
-    def plan(self) -> Plan:
-        """What the last command asked for."""
-        if not self._plan.exists():
-            raise InputError(f"No backtest has started in {self.path}: run thaw backtest first.")
-        return Plan.model_validate_json(self._plan.read_bytes())
+    def plans(self) -> dict[Command, Plan]:
+        plans = {command: plan for command in get_args(Command) if (plan := self.plan(command))}
+        if not plans:
+            raise InputError(f"No command has started in {self.path}: run thaw backtest first.")
+        return plans
+
+    def forget(self, command: Command) -> None:
+        self._plan_file(command).unlink(missing_ok=True)
+
+    @property
+    def release(self) -> Release | None:
+        file = self.path / _RELEASE
+        return Release.model_validate_json(file.read_bytes()) if file.exists() else None
+
+    def require_release(self) -> Release:
+        if (release := self.release) is None:
+            raise InputError(f"{self.path} has no model for serving: run thaw recommend first.")
+        return release
+
+    def publish(self, release: Release) -> None:
+        with replacing(self.path / _RELEASE) as draft:
+            draft.write_text(release.model_dump_json(indent=1), encoding="utf-8")
 
     def adopt(self, plan: Plan) -> None:
-        """Make this the plan. `export` can refuse a stale table, but a stale file has to go."""
+        """Store a plan. `export` can refuse a stale table, but a stale file has to go."""
         for step, state in zip(plan.steps, self.states(plan.steps), strict=True):
             for name in step.files if state != "done" else ():
                 (self.path / name).unlink(missing_ok=True)
-        with replacing(self._plan) as draft:
+        with replacing(self._plan_file(plan.command)) as draft:
             draft.write_text(plan.model_dump_json(indent=1), encoding="utf-8")
 
     def table(self, name: str) -> str:
         return str(self.path / "tables" / name)
+
+    def snapshot(self, version: Version) -> Snapshot:
+        return Snapshot(path=self.table(version[0]), version=version[1])
 
     def task(self, step: Step, resources: Resources) -> Task:
         """The step as it would run on its inputs as they are now. They must exist."""
         heads = {name: tables.head(self.table(table)) for name, table in step.inputs.items()}
         present = {name: head for name, head in heads.items() if head}
         fingerprint = _fingerprint(step, present)
+        pinned = step.params.get("pinned", {})
         return Task(
             stage=step.stage,
             params=step.params,
             inputs={
                 name: Snapshot(path=self.table(step.inputs[name]), version=head.version)
                 for name, head in present.items()
-            },
+            }
+            | {name: self.snapshot(version) for name, version in pinned.items()},
             outputs={name: self.table(table) for name, table in step.outputs.items()},
             fingerprint=fingerprint,
             scratch=str(self.scratch / f"{step.stage}-{fingerprint}"),
+            answers=self.table(ANSWERS),
+            known_vectors=[
+                self.table(f"{root}text_vectors") for root in ("refresh/", "serving/", "")
+            ],
             resources=resources,
         )
 
@@ -136,17 +174,27 @@ class Workspace:
         return states
 
     def current(self, name: str) -> Snapshot:
-        """A table, if it is what the last command's settings and inputs give."""
-        plan = self.plan
-        if name not in plan.writers:
-            nearest = get_close_matches(name, plan.writers, n=1, cutoff=0)[0]
+        """A table, if it is published or is what some command's last settings and inputs give."""
+        plans = self.plans.values()
+        known = {ANSWERS, *(table for plan in plans for table in plan.writers)}
+        if release := self.release:
+            shown = [*PUBLISHED, *({"interactions", "items", "rejected", "profile"} - known)]
+            if name in shown:
+                columns = ("user_id", "vector") if name == "user_vectors" else None
+                return self.snapshot(release.tables[name]).model_copy(update={"columns": columns})
+            known.update(shown)
+        if name == "audit" and name not in known and VALIDATION + name in known:
+            name = VALIDATION + name
+        if name not in known:
+            nearest = get_close_matches(name, known, n=1, cutoff=0)[0]
             raise InputError(f"{self.path} has no table {name!r}: did you mean {nearest!r}?")
-        state = self.states(plan.needed_for(lambda step: name in step.outputs.values()))[-1]
-        head = tables.head(self.table(name))
-        if state != "done" or head is None:
-            problem = "is from earlier settings or inputs" if head else "has not been computed"
-            raise InputError(f"The table {name} {problem}: run the backtest to its end.")
-        return Snapshot(path=self.table(name), version=head.version)
+        chains = (plan.needed_for(lambda step: name in step.outputs.values()) for plan in plans)
+        is_done = name == ANSWERS or any(self.states(steps)[-1:] == ["done"] for steps in chains)
+        snapshot = tables.latest(self.table(name))
+        if not is_done or snapshot is None:
+            problem = "is from earlier settings or inputs" if snapshot else "has not been computed"
+            raise InputError(f"The table {name} {problem}: run the command to its end.")
+        return snapshot
 
 
 def _fingerprint(step: Step, inputs: dict[str, tables.Head]) -> str:

@@ -43,20 +43,32 @@ class Mixer:
 
     def lists(self, boost: Boost) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
         """[Q, K] items, best first, and which of them are cold."""
+        order, _ = self._order(boost)
+        return np.take_along_axis(self.items, order, 1), np.take_along_axis(self.is_cold, order, 1)
+
+    def scored(self, boost: Boost) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+        """The same items, and their scores with the boost."""
+        order, raised = self._order(boost)
+        return np.take_along_axis(self.items, order, 1), np.take_along_axis(raised, order, 1)
+
+    def _order(self, boost: Boost) -> tuple[NDArray, NDArray[np.float64]]:
         tiers = np.select([self.items == NO_ITEM, self.columns >= self.k + boost.cap], [3, 2], 1)
         raised = self.scores.astype(np.float64)
         if boost.offset < _BEYOND_ANY_SCORE:
             raised += boost.offset * self.is_cold
         else:  # adding it would round their own order away
             tiers[self.is_cold & (tiers == 1)] = 0
-        order = np.lexsort((-raised, tiers.astype(np.int8)), axis=1)[:, : self.k]
-        return np.take_along_axis(self.items, order, 1), np.take_along_axis(self.is_cold, order, 1)
+        return np.lexsort((-raised, tiers.astype(np.int8)), axis=1)[:, : self.k], raised
+
+
+def cap_for(level: float, k: int) -> int:
+    return min(k, math.ceil(round(CAP_IN_LEVELS * level * k, 6)))
 
 
 def boost_for(level: float, warm: Top, cold: Top) -> Boost:
     """The boost at which cold items take this share of the slots of these lists."""
     k = warm.items.shape[1]
-    cap = min(k, math.ceil(round(CAP_IN_LEVELS * level * k, 6)))
+    cap = cap_for(level, k)
     with np.errstate(invalid="ignore"):
         # The j-th cold item enters a list when it passes the j-th warm item from the end.
         entries = (warm.scores[:, ::-1].astype(np.float64) - cold.scores)[:, :cap]

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 from thaw_core.files import replacing
 from thaw_core.tasks import Task
 
+_TOLD = "told.txt"
+
 
 class Progress(BaseModel):
     done: float
@@ -29,5 +31,17 @@ def latest(task: Task) -> Progress | None:
     return Progress.model_validate_json(path.read_bytes()) if path.exists() else None
 
 
+def tell(task: Task, text: str) -> None:
+    """Leave a line for the user, to be shown when the task's outputs are there."""
+    with (task.scratch_folder("") / _TOLD).open("a", encoding="utf-8") as file:
+        print(text, file=file)
+
+
+def told(task: Task) -> list[str]:
+    path = Path(task.scratch, _TOLD)
+    return path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+
+
 def forget(task: Task) -> None:
-    _path(task).unlink(missing_ok=True)
+    for path in (_path(task), Path(task.scratch, _TOLD)):
+        path.unlink(missing_ok=True)

@@ -23,6 +23,11 @@ class Run:
         return self.model in BACKBONES
 
     @property
+    def dropout(self) -> float:
+        """SASRec on free item vectors overfits soonest."""
+        return 0.5 if (self.model, self.items) == ("sasrec", "id") else 0.3
+
+    @property
     def needs_text_vectors(self) -> bool:
         return self.model == "text-history" or self.items == "text"
 

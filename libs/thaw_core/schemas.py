@@ -12,7 +12,7 @@ TIME = pa.timestamp("us", tz="UTC")
 _VECTOR = pa.list_(pa.float32())
 _ITEMS = pa.list_(pa.int32())
 
-TEXT_VECTORS = pa.schema({"item_id": pa.string(), "vector": _VECTOR})
+TEXT_VECTORS = pa.schema({"item_id": pa.string(), "vector": _VECTOR, "key": pa.string()})
 PREFERENCES = pa.schema(
     {
         "key": pa.int64(),
@@ -22,6 +22,7 @@ PREFERENCES = pa.schema(
         "item_a": pa.string(),
         "item_b": pa.string(),
         "probability": pa.float32(),
+        "blended": pa.float32(),
     }
 )
 ITEM_VECTORS = pa.schema({"item": pa.int32(), "vector": _VECTOR})

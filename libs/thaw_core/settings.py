@@ -3,10 +3,13 @@
 import re
 from datetime import UTC, date, datetime, time
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from string import Formatter
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -17,14 +20,30 @@ from pydantic import (
     model_validator,
 )
 
+from thaw_core.errors import InputError
 from thaw_core.runs import RUNS
 
 LIST_LENGTH = 50
 CUTOFFS = (5, 10, 50)
+QUERIES_PER_BATCH = 16
+PURCHASES = ("purchase", "purchased", "buy", "bought", "order", "ordered", "transaction", "sale")
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+def _midnight(value: object) -> object:
+    if re.fullmatch(r"(19|20)\d{6}", str(value)):  # or it would be a second in 1970
+        raise ValueError("write a date as 2024-01-31")
+    return datetime.combine(value, time()) if type(value) is date else value
+
+
+def _utc(value: datetime) -> datetime:
+    return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+
+
+Time = Annotated[datetime, BeforeValidator(_midnight), AfterValidator(_utc)]
 
 
 class Section(BaseModel):
@@ -42,7 +61,7 @@ class Section(BaseModel):
 
 
 class Columns(Section):
-    """The input's column names, where they are not among the usual ones."""
+    """The input's column names, where they are not among the usual ones. "" is no column."""
 
     user_id: str | None = None
     item_id: str | None = None
@@ -51,16 +70,48 @@ class Columns(Section):
     title: str | None = None
     categories: str | None = None
     launched_at: str | None = None
+    brand: str | None = None
+    description: str | None = None
+    available: str | None = None
+    event_type: str | None = None
+    rating: str | None = None
 
 
 class Ingest(Section):
     columns: Columns = Columns()
     max_rejected: Fraction = 0.05
     """The share of a file's rows that may be broken before the job stops."""
+    max_unlisted: Fraction = 0.5
+    """The share of events that may be on items that the catalog lacks."""
+    log_header: tuple[str, ...] | None = None
+    """The column names of a log that has no header."""
+    catalog_header: tuple[str, ...] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """Of dates such as 01/02/2024, where the file's own dates do not tell."""
+    time_unit: Literal["s", "ms", "us", "ns", "days"] | None = None
+    """Of times that are numbers. `days` are a spreadsheet's."""
+
+
+class Events(Section):
+    """What each type of event counts for."""
+
+    targets: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """What is predicted. By default the PURCHASES if the log has any, and else every type."""
+    history: tuple[str, ...] | None = None
+    """What models read besides the targets. By default every type."""
+    seen: tuple[str, ...] | None = None
+    """What keeps an item out of the user's lists from then on. By default the targets."""
+    min_rating: float | None = None
+    """A row with a lower rating is neither target nor history, but its item is still seen."""
+
+    @field_validator("targets", "history", "seen", mode="before")
+    @classmethod
+    def _lower(cls, types: object) -> object:
+        return [str(name).lower() for name in types] if isinstance(types, list | tuple) else types
 
 
 class Split(Section):
-    cut: datetime | None = None
+    cut: Time | None = None
     """Training events are strictly before this time. By default, 70% of the events are."""
     allow_repeats: bool = False
     """Whether items in the history are ranked, and a repeat purchase is a query."""
@@ -68,18 +119,6 @@ class Split(Section):
     """The share of users whose queries are evaluated. All users train."""
     max_history: Annotated[int, Field(ge=1, le=1024)] = 50
     """How many of a history's latest events a model reads."""
-
-    @field_validator("cut", mode="before")
-    @classmethod
-    def _midnight(cls, value: object) -> object:
-        if re.fullmatch(r"(19|20)\d{6}", str(value)):  # or it would be a second in 1970
-            raise ValueError("write a date as 2024-01-31")
-        return datetime.combine(value, time()) if type(value) is date else value
-
-    @field_validator("cut")
-    @classmethod
-    def _utc(cls, value: datetime | None) -> datetime | None:
-        return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
 
 
 class Embed(Section):
@@ -101,10 +140,68 @@ class Sample(Section):
 
 class Judge(Section):
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    """A causal language model: its name on the Hugging Face Hub, or a folder."""
+    """A causal language model: its name on the Hugging Face Hub or on the server, or a folder."""
     revision: str | None = None
     asking: Literal["lift", "choice"] = "lift"
     """Likelihood lift, or the A/B question in both orders."""
+    engine: Literal["auto", "transformers", "vllm", "server"] = "auto"
+    """By default the server if there is a `url`, or vLLM if it is installed and has a GPU."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    url: str | None = None
+    """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1."""
+    vllm_options: dict[str, Any] = {}
+    """More arguments for `vllm.LLM`."""
+    noun: str = "products"
+    verb: str = "purchased"
+    lift_template: str = "{noun} that one customer {verb}, in order:\n{history}"
+    choice_template: str = (
+        "A user {verb} these {noun}, in this order:\n{history}"
+        "Which would the user rather have {verb} next?\nA: {a}\nB: {b}\n"
+        "Answer with the letter A or B alone."
+    )
+    title_tokens: Annotated[int, Field(ge=4, le=512)] = 40
+    """A title is cut to this many tokens."""
+    prompt_tokens: Annotated[int, Field(ge=64, le=8192)] = 1024
+    """A history loses its oldest titles until the whole prompt fits in this many."""
+
+    @field_validator("url")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        # Not a ValueError, whose message would repeat the secret.
+        if url is not None and not re.fullmatch(r"https?://[^\s@?#]+", url):
+            raise InputError(
+                "judge.url must look like http://127.0.0.1:8000/v1, with no password or query: "
+                "put the key in the environment variable THAW_API_KEY."
+            )
+        return url and url.rstrip("/")
+
+    @field_validator("lift_template", "choice_template")
+    @classmethod
+    def _slots(cls, template: str, info: ValidationInfo) -> str:
+        needed = ["history"] if info.field_name == "lift_template" else ["a", "b", "history"]
+        slots = [part[1:] for part in Formatter().parse(template) if part[1] is not None]
+        named = sorted(slot for slot in slots if slot[0] not in ("noun", "verb"))
+        if named != [(name, "", None) for name in needed]:
+            listed = ", ".join(f"{{{name}}}" for name in needed)
+            raise ValueError(f"it must hold {listed} once, and may hold {{noun}} and {{verb}}")
+        if info.field_name == "lift_template" and not template.endswith("{history}"):
+            raise ValueError("it must end with {history}, since a candidate continues that list")
+        return template
+
+    @model_validator(mode="after")
+    def _server_has_url(self) -> Self:
+        if self.engine != "auto" and (self.engine == "server") != bool(self.url):
+            raise InputError("judge.engine=server and judge.url go together: set both, or neither.")
+        return self
+
+
+class Audit(Section):
+    pairs: PositiveInt = 3000
+    """How many pairs of a real and a random item `thaw audit` judges."""
+    first_pairs: PositiveInt = 450
+    """The same for the small audit that comes before any other judging."""
+    required: bool = True
+    """Whether a judge has to beat chance in that audit before anything is trained on it."""
 
 
 class Train(Section):
@@ -112,12 +209,13 @@ class Train(Section):
     """Varies the weights and the batches, and nothing before them."""
     width: Annotated[int, Field(ge=8, multiple_of=8)] = 128
     layers: PositiveInt = 1
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """By default what validation favoured for each kind of run: see `Run.dropout`."""
     learning_rate: PositiveFloat = 0.002
     batch_events: PositiveInt = 1536
     """Events in a step, over all workers."""
-    negatives: Literal["uniform", "in-batch"] = "uniform"
-    """Warm items drawn afresh for each step, or the step's own targets with logQ correction."""
+    negatives: Literal["in-batch", "uniform"] = "in-batch"
+    """The step's own targets with the logQ correction, or warm items drawn for each step."""
     negative_count: PositiveInt = 512
     epochs: PositiveInt = 20
     """The most that validation may choose."""
@@ -138,6 +236,21 @@ class Exposure(Section):
     """Instead: the share of the slots that goes to cold items."""
 
 
+class Serving(Section):
+    k: Annotated[int, Field(ge=1, le=1000)] = 10
+    """The length of each user's list."""
+    new_days: NonNegativeFloat = 60
+    """An item is new, and gets the exposure, for this long after its launch..."""
+    new_events: PositiveInt = 10
+    """...while it has fewer events than this."""
+    catalog: Literal["changes", "whole"] = "changes"
+    """What a refresh's items file is. An item that a `whole` catalog lacks is withdrawn."""
+    min_coverage: Fraction = 0.8
+    """The old lists are kept if the new ones have less than this share of their users."""
+    now: Time | None = None
+    """Items that launch later are not listed. By default, when the command starts."""
+
+
 class Resources(Section):
     """How work is spread. A change here reruns nothing."""
 
@@ -150,6 +263,13 @@ class Resources(Section):
     """Copies of the judge and of the text encoder. By default, one for each GPU or four cores."""
     train_workers: PositiveInt | None = None
     """Data-parallel training workers. By default, one for each GPU, or one."""
+    judge_gpus: PositiveInt = 1
+    """GPUs over which vLLM splits each copy of the judge (tensor parallelism)."""
+    server_requests: Annotated[int, Field(ge=1, le=1024)] = 8
+    """Requests that may be open at the judge's server at once."""
+    server_timeout: PositiveFloat = 120
+    """Seconds to wait for one of them."""
+    server_retries: Annotated[int, Field(ge=0)] = 6
 
 
 class Settings(Section):
@@ -164,12 +284,15 @@ class Settings(Section):
         "default",
     )
     ingest: Ingest = Ingest()
+    events: Events = Events()
     split: Split = Split()
     embed: Embed = Embed()
     sample: Sample = Sample()
     judge: Judge = Judge()
+    audit: Audit = Audit()
     train: Train = Train()
     exposure: Exposure = Exposure()
+    serving: Serving = Serving()
     resources: Resources = Resources()
     sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = {}
     """For each named setting, other values to try, one setting at a time."""
@@ -197,5 +320,5 @@ class Settings(Section):
 
 GPU_PROFILE: dict[str, dict[str, Any]] = {
     "sample": {"max_queries": 0, "candidates": 2, "history": 10},
-    "judge": {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct"},
+    "judge": {"model": "HuggingFaceTB/SmolLM3-3B"},
 }

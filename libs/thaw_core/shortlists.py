@@ -6,16 +6,17 @@ import pyarrow as pa
 
 from thaw_core.schemas import SHORTLISTS, to_lists, to_matrix, to_micros
 from thaw_core.seen import SeenSoFar
-from thaw_core.settings import LIST_LENGTH
 from thaw_core.topk import Ranker, Top
 
 
-def shortlists(ranker: Ranker, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def shortlists(
+    ranker: Ranker, batches: Iterable[pa.RecordBatch], k: int
+) -> Iterator[pa.RecordBatch]:
     """From rows of query vectors, in MOMENT_ORDER."""
     seen = SeenSoFar()
     for batch in filter(len, batches):
         vectors, times = to_matrix(batch["vector"]), to_micros(batch["timestamp"])
-        tops = ranker.rank(vectors, times, seen.at(batch), LIST_LENGTH)
+        tops = ranker.rank(vectors, times, seen.at(batch), k)
         for group, top in zip(("warm", "cold"), tops, strict=True):
             batch = batch.append_column(f"{group}_items", to_lists(top.items))
             batch = batch.append_column(f"{group}_scores", to_lists(top.scores))

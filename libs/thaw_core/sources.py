@@ -1,147 +1,149 @@
-"""The user's files: their format, and which column is which. It needs no engine, so that a
-wrong path or header is refused before one starts."""
+"""The user's files: their formats and layouts. It needs no engine, so that a wrong path or
+header is refused before one starts."""
 
 import csv
 import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Literal
+from functools import partial
+from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from pydantic import BaseModel
 
-from thaw_core import tables
+from thaw_core.columns import NEEDED, Kind, match_columns
 from thaw_core.errors import InputError
-from thaw_core.settings import Columns
-
-Kind = Literal["interactions", "items"]
-Format = Literal["csv", "json", "parquet", "delta"]
+from thaw_core.layouts import LINE_BYTES, Format, Layout, csv_layout, json_layout, too_long
+from thaw_core.locations import Location
+from thaw_core.settings import Ingest
 
 _FORMATS: dict[str, Format] = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".json": "json",
-    ".jsonl": "json",
-    ".ndjson": "json",
+    **dict.fromkeys([".csv", ".tsv", ".inter", ".item"], "csv"),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
     ".parquet": "parquet",
 }
-_HEADER_BYTES = 2**17
-_ITEM = ("item_id", "item", "product_id", "movie_id", "parent_asin", "asin", "sku")
-_NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
-    "interactions": {
-        "user_id": ("user_id", "user", "customer_id", "reviewer_id"),
-        "item_id": _ITEM,
-        "timestamp": ("timestamp", "event_time", "unix_review_time", "datetime", "time", "date"),
-    },
-    "items": {
-        "item_id": (*_ITEM, "id"),
-        "title": ("title", "name", "product_name"),
-        "categories": ("categories", "category", "genres"),
-        "launched_at": ("launched_at", "launch_date", "launch_time", "available_from"),
-    },
-}
-_OPTIONAL = ("categories", "launched_at")
+_START_BYTES = 2**17
+
+
+class Group(BaseModel, frozen=True):
+    """Files that are laid out alike. With none, it is the whole folder."""
+
+    layout: Layout
+    files: list[str] = []
 
 
 class Source(BaseModel, frozen=True):
     kind: Kind
     path: str
-    format: Format
     state: list[str]
-    """What changes when the data does: sizes and modification times, or a Delta version."""
-    delimiter: str = ","
+    """What changes when the data does."""
+    groups: list[Group] = []
+    needed: tuple[str, ...] = ()
+    """The columns that each file must have."""
+    size: int = 0
 
-    @property
-    def size(self) -> int:
-        return sum(file.stat().st_size for file in _files(Path(self.path)))
 
-
-def describe(kind: Kind, location: str | Path, columns: Columns) -> Source:
-    path = Path(location).expanduser().resolve()
-    if not path.exists():
-        raise InputError(f"The {kind} file {location} does not exist: check the path in --{kind}.")
-    if ":" in str(path) or (path.is_file() and path.name.startswith(("_", "."))):
-        raise InputError(
-            f"Spark cannot read {path}, which holds a colon or has a hidden name: rename it."
-        )
+def describe(
+    kind: Kind,
+    given: str | Path,
+    settings: Ingest,
+    needed: Sequence[str] | None = None,
+    may_be_empty: bool = False,
+) -> Source:
+    location, needed = Location.of(given), tuple(needed or NEEDED[kind])
     try:
-        form, delimiter, header = _peek(kind, path)
-    except (OSError, UnicodeError, csv.Error, pa.ArrowException) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(
-            f"{path} cannot be read ({cause}): save it as UTF-8 CSV or JSON Lines, or as Parquet."
-        ) from error
-    source = Source(kind=kind, path=str(path), format=form, state=state(path), delimiter=delimiter)
-    if header is not None:
-        match_columns(source, header, columns)
-    return source
-
-
-def state(path: Path) -> list[str]:
-    if found := tables.head(str(path)):
-        return [found.table_id, str(found.version)]
-    stats = [(file.name, file.stat()) for file in _files(path)]
-    return [f"{name} {stat.st_size} {stat.st_mtime_ns}" for name, stat in stats]
-
-
-def _files(path: Path) -> list[Path]:
-    return [file for file in [path, *sorted(path.rglob("*"))] if file.is_file()]
-
-
-def _peek(kind: Kind, path: Path) -> tuple[Format, str, list[str] | None]:
-    """The format, the delimiter and the column names. JSON has no header to give the names."""
-    if tables.head(str(path)):
-        return "delta", ",", [field.name for field in DeltaTable(path).schema().fields]
-    form = "parquet" if path.is_dir() else _FORMATS.get(_suffix(path))
-    if form is None:
-        raise InputError(
-            f"The format of {path} is unknown: name it .csv, .tsv, .jsonl (each may end in .gz) "
-            "or .parquet, or give a Delta table's folder."
-        )
-    if form == "parquet":
-        return form, ",", ds.dataset(path, format="parquet", partitioning="hive").schema.names
-    with pa.input_stream(str(path)) as stream:
-        lines = stream.read(_HEADER_BYTES).strip().splitlines() or [b""]
-    first = lines[0].decode("utf-8-sig", errors="strict" if form == "csv" else "replace")
-    if not first or (form == "csv" and len(lines) == 1):
-        raise InputError(f"{path} is empty: give --{kind} a file with at least one row.")
-    if form == "json":
-        if first.startswith("["):
-            raise InputError(f"{path} is one JSON array: save it with one object on each line.")
-        return form, ",", None
-    delimiter = max(",;\t|", key=first.count)
-    return form, delimiter, next(csv.reader([first], delimiter=delimiter))
-
-
-def _suffix(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).suffix.lower()
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
-
-
-def match_columns(source: Source, header: Sequence[str], columns: Columns) -> dict[str, int]:
-    """The position in `header` of each of thaw's columns that the source has."""
-    found = {}
-    for column, usual in _NAMES[source.kind].items():
-        setting = "catalog_item_id" if (source.kind, column) == ("items", "item_id") else column
-        chosen = getattr(columns, setting)
-        candidates = [[i for i, name in enumerate(header) if name == chosen]] + [
-            [i for i, name in enumerate(header) if _plain(name) == _plain(wanted)]
-            for wanted in ([chosen] if chosen else usual)
-        ]
-        matches = next(filter(None, candidates), [])
-        fix = f"name the right one with --set ingest.columns.{setting}=NAME."
-        if len(matches) > 1:
-            raise InputError(f"{source.path} has {len(matches)} columns for {column}: {fix}")
-        if matches:
-            found[column] = matches[0]
-        elif chosen or column not in _OPTIONAL:
-            names = ", ".join(repr(name[:30]) for name in header[:12]) or "none"
+        if not location.files:
             raise InputError(
-                f"{source.path} has no {chosen or column} column (it has {names}): {fix}"
+                f"The {kind} file {given} does not exist: check the path in --{kind}."
+                if not location.is_glob and not Path(location.name).is_dir()
+                else f"{given} holds no file: check the path in --{kind}."
             )
-    return found
+        groups = _groups(kind, location, settings, needed)
+    except (OSError, csv.Error, pa.ArrowException) as error:
+        raise _unreadable(location.name, error) from error
+    if not groups and not may_be_empty:
+        raise InputError(f"{location.name} is empty: give --{kind} a file with at least one row.")
+    return Source(
+        kind=kind,
+        path=location.name,
+        state=location.state,
+        groups=groups,
+        needed=needed,
+        size=sum(file.size for file in location.files),
+    )
+
+
+def _unreadable(name: str, error: Exception) -> InputError:
+    return InputError(
+        f"{name} cannot be read ({str(error).splitlines()[0]}): check that you may read it, and "
+        "that it is UTF-8 CSV or JSON Lines, or Parquet."
+    )
+
+
+def _groups(kind: Kind, location: Location, settings: Ingest, needed: Sequence[str]) -> list[Group]:
+    def match(file: str, header: Sequence[str]) -> None:
+        match_columns(kind, file, header, settings.columns, needed)
+
+    names = {file.path: location.within(file.path) for file in location.files}
+    if any(name.startswith("_delta_log/") for name in names.values()):
+        if not location.is_remote:
+            match(location.name, [f.name for f in DeltaTable(location.name).schema().fields])
+        return [Group(layout=Layout(format="delta"))]
+    is_one_file = not location.is_glob and location.name.endswith(next(iter(names)))
+    # Spark's and the desktop's own files, such as _SUCCESS and .DS_Store.
+    visible = [path for path, name in names.items() if not re.search(r"(^|/)[_.]", name)]
+    if any(":" in path for path in visible) or (is_one_file and not visible):
+        raise InputError(
+            f"Spark cannot read {location.name}, which holds a colon or has a hidden name: "
+            "rename it."
+        )
+    formats = {path: _FORMATS.get(_suffix(path)) for path in visible}
+    is_folder = not is_one_file and not location.is_glob
+    if is_folder and visible and set(formats.values()) <= {"parquet", None}:
+        if not location.is_remote:  # read as a whole, so that its partitions are columns
+            match(location.name, ds.dataset(location.name, partitioning="hive").schema.names)
+        return [Group(layout=Layout(format="parquet"))]
+    grouped: dict[Layout, list[str]] = {}
+    for path, form in formats.items():
+        if form is None:
+            raise InputError(
+                f"The format of {path} is unknown: name it .csv, .tsv, .jsonl (each may end in "
+                ".gz) or .parquet, or give a Delta table's folder, or a glob that leaves it out."
+            )
+        try:
+            layout = _layout(kind, location, path, form, settings, partial(match, path))
+        except (OSError, csv.Error, pa.ArrowException) as error:
+            raise _unreadable(path, error) from error
+        if layout:
+            grouped.setdefault(layout, []).append(path)
+    return [Group(layout=layout, files=files) for layout, files in grouped.items()]
+
+
+def _layout(
+    kind: Kind, location: Location, path: str, form: Format, settings: Ingest, match: partial[None]
+) -> Layout | None:
+    if form == "parquet":
+        with location.open_seekable(path) as file:
+            schema = pq.read_schema(file)
+        match(schema.names)
+        # Spark reads a group by one file's schema.
+        return Layout(format=form, header=tuple(f"{field.name} {field.type}" for field in schema))
+    with location.open(path) as stream:
+        start = stream.read(_START_BYTES)
+        if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:200]:
+            raise InputError(f"{path} is not UTF-8 text: save it as UTF-8.")
+        if form == "json":
+            layout = json_layout(path, start) if start.strip() else None
+        else:
+            setting = "log_header" if kind == "interactions" else "catalog_header"
+            layout = csv_layout(path, start, match, getattr(settings, setting), setting)
+        lines = (start + stream.read(LINE_BYTES)).splitlines() if len(start) == _START_BYTES else []
+    if max(map(len, lines), default=0) > LINE_BYTES:
+        raise too_long(path)
+    return layout
+
+
+def _suffix(path: str) -> str:
+    return PurePosixPath(path.removesuffix(".gz")).suffix.lower()

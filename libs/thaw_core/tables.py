@@ -52,6 +52,11 @@ def head(path: str) -> Head | None:
     return Head(str(table.metadata().id), table.version(), fingerprint)
 
 
+def latest(path: str) -> Snapshot | None:
+    found = head(path)
+    return Snapshot(path=path, version=found.version) if found else None
+
+
 def is_done(task: Task) -> bool:
     heads = map(head, task.outputs.values())
     return all(found and found.fingerprint == task.fingerprint for found in heads)
@@ -60,7 +65,12 @@ def is_done(task: Task) -> bool:
 def dataset(snapshot: Snapshot) -> ds.Dataset:
     # Arrow's own file system: deltalake's calls back into Python, which can hang at exit.
     files = SubTreeFileSystem(snapshot.path, LocalFileSystem())
-    return DeltaTable(snapshot.path, version=snapshot.version).to_pyarrow_dataset(filesystem=files)
+    rows = DeltaTable(snapshot.path, version=snapshot.version).to_pyarrow_dataset(filesystem=files)
+    return (
+        rows.replace_schema(pa.schema(map(rows.schema.field, snapshot.columns)))
+        if snapshot.columns
+        else rows
+    )
 
 
 def read(
@@ -73,8 +83,8 @@ def read_counts(snapshot: Snapshot) -> dict[str, int]:
     return {row["name"]: row["value"] for row in read(snapshot).to_pylist()}
 
 
-def _stamped(task: Task) -> CommitProperties:
-    return CommitProperties(custom_metadata={"userMetadata": task.stamp})
+def _stamped(stamp: str) -> CommitProperties:
+    return CommitProperties(custom_metadata={"userMetadata": stamp})
 
 
 def write(task: Task, output: str, rows: pa.Table) -> None:
@@ -84,7 +94,7 @@ def write(task: Task, output: str, rows: pa.Table) -> None:
         rows,
         mode="overwrite",
         schema_mode="overwrite",
-        commit_properties=_stamped(task),
+        commit_properties=_stamped(task.stamp),
     )
 
 
@@ -114,21 +124,25 @@ class Parts:
         with replacing(self._path(number)) as draft:
             pq.write_table(rows.select(self.schema.names).cast(self.schema), draft)
 
-    def read(self, number: int) -> pa.Table:
-        return pq.read_table(self._path(number))
-
     def commit(self, count: int) -> None:
         folder = Path(self.task.outputs[self.output])
         folder.mkdir(parents=True, exist_ok=True)
-        added = []
-        for number in range(count):
-            part = self._path(number).rename(folder / f"part-{number:08}-{uuid4()}.parquet")
-            stats = json.dumps({"numRecords": pq.read_metadata(part).num_rows})
-            now = time.time_ns() // 10**6
-            added.append(AddAction(part.name, part.stat().st_size, {}, now, True, stats))
-        schema, stamp = Schema.from_arrow(self.schema), _stamped(self.task)
-        if head(str(folder)):
-            table = DeltaTable(folder)
-            table.create_write_transaction([*added], "overwrite", schema, commit_properties=stamp)
-        else:
-            create_table_with_add_actions(str(folder), schema, added, commit_properties=stamp)
+        files = [
+            self._path(number).rename(folder / f"part-{number:08}-{uuid4()}.parquet")
+            for number in range(count)
+        ]
+        commit_files(folder, files, self.schema, "overwrite", self.task.stamp)
+
+
+def commit_files(folder: Path, files: list[Path], schema: pa.Schema, mode: str, stamp: str) -> None:
+    """Make Parquet files that lie in a table's folder its rows, or `append` them to those."""
+    added, now = [], time.time_ns() // 10**6
+    for file in files:
+        stats = json.dumps({"numRecords": pq.read_metadata(file).num_rows})
+        added.append(AddAction(file.name, file.stat().st_size, {}, now, True, stats))
+    columns, stamped = Schema.from_arrow(schema), _stamped(stamp)
+    if head(str(folder)):
+        table = DeltaTable(folder)
+        table.create_write_transaction([*added], mode, columns, commit_properties=stamped)
+    else:
+        create_table_with_add_actions(str(folder), columns, added, commit_properties=stamped)

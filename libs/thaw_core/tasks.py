@@ -17,6 +17,8 @@ class Snapshot(BaseModel, frozen=True):
 
     path: str
     version: int
+    columns: tuple[str, ...] | None = None
+    """If given, the others are not shown."""
 
 
 class Task(BaseModel, frozen=True):
@@ -28,6 +30,10 @@ class Task(BaseModel, frozen=True):
     fingerprint: str
     scratch: str
     """A folder that outlives a crash, for checkpoints, finished parts and progress."""
+    answers: str = ""
+    """The table of all that the LLM has answered. It saves work, and decides no result."""
+    known_vectors: list[str] = []
+    """Tables of text vectors that may save work in the same way."""
     resources: Resources = Resources()
     """How the work is spread. It is not part of the fingerprint."""
 

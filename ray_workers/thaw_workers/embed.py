@@ -1,12 +1,15 @@
-"""Embed: a unit-length text vector for each item that has any text."""
+"""Embed: a unit-length text vector for each item that has any text. None is computed twice."""
 
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from thaw_core import progress, tables
+from thaw_core.hashing import digest
+from thaw_core.kernels import use_onednn
 from thaw_core.models.catalog import item_texts
-from thaw_core.schemas import TEXT_VECTORS, to_lists
+from thaw_core.schemas import TEXT_VECTORS, positions_in, to_lists
 from thaw_core.settings import Embed
 from thaw_core.tasks import Task
 from thaw_workers.placement import place
@@ -22,29 +25,62 @@ class Encoder:
         settings = Embed(**parts.task.params["embed"])
         self.parts = parts
         self.model = SentenceTransformer(settings.model, revision=settings.revision, device=device)
+        if device == "cpu":
+            use_onednn(self.model)
 
-    def __call__(self, job: tuple[int, list[tuple[str, str]]]) -> None:
+    def __call__(self, job: tuple[int, pa.Table]) -> None:
         number, items = job
-        ids, texts = map(list, zip(*items, strict=True))
+        texts = items["text"].to_pylist()
         vectors = self.model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
-        self.parts.write(number, pa.table({"item_id": ids, "vector": to_lists(vectors)}))
+        self.parts.write(number, items.append_column("vector", to_lists(vectors)))
 
 
 def run(tasks: list[Task]) -> None:
     for task in tasks:
-        rows = tables.read(task.inputs["items"])
-        items = zip(rows["item_id"].to_pylist(), item_texts(rows), strict=True)
-        # By length for little padding, then by id so that the batches are always the same.
-        texts = sorted((item for item in items if item[1]), key=lambda item: (len(item[1]), item))
-        count = -(-len(texts) // TEXTS_PER_PART)
-        parts = tables.Parts(task, "text_vectors", TEXT_VECTORS)
-        jobs = [
-            (n, texts[n * TEXTS_PER_PART : (n + 1) * TEXTS_PER_PART]) for n in parts.missing(count)
-        ]
+        items = _texts(task)
+        known = _known(task, items["key"])
+        found = positions_in(items["key"], known["key"])
+        kept = items.filter(found >= 0).append_column(
+            "vector", known["vector"].take(found[found >= 0])
+        )
+        new = items.filter(found < 0)
+        count, name = -(-len(new) // TEXTS_PER_PART), digest(new["key"].to_pylist())
+        # Finished parts are of use only while the same texts are missing.
+        scratch = task.model_copy(update={"scratch": str(task.scratch_folder(name))})
+        parts = tables.Parts(scratch, "text_vectors", TEXT_VECTORS)
+        rows = np.split(np.arange(len(new)), range(TEXTS_PER_PART, len(new), TEXTS_PER_PART))
+        jobs = [(n, new.take(rows[n])) for n in parts.missing(count)]
         placement = place(task.resources.actors, cores_each=4)
-        finished = work_through(jobs, partial(Encoder, parts, placement.device), placement)
-        total, done = sum(len(text) for _, part in jobs for _, text in part), 0
-        for _, part in finished:
-            done += sum(len(text) for _, text in part)
+        total, done = sum(part["text"].nbytes for _, part in jobs), 0
+        for _, part in work_through(jobs, partial(Encoder, parts, placement.device), placement):
+            done += part["text"].nbytes
             progress.report(task, done, total)
-        parts.commit(count)
+        parts.write(count, kept)
+        progress.tell(task, f"Texts embedded: {len(new):,}. Known already: {len(kept):,}.")
+        parts.commit(count + 1)
+
+
+def _texts(task: Task) -> pa.Table:
+    """By length for little padding, then by id so that the batches are always the same."""
+    rows = tables.read(task.inputs["items"])
+    items = zip(rows["item_id"].to_pylist(), item_texts(rows), strict=True)
+    texts = sorted((item for item in items if item[1]), key=lambda item: (len(item[1]), item))
+    return pa.Table.from_pylist(
+        [
+            {"item_id": name, "text": text, "key": digest([task.params["embed"], text])}
+            for name, text in texts
+        ],
+        pa.schema(dict.fromkeys(["item_id", "text", "key"], pa.string())),
+    )
+
+
+def _known(task: Task, keys: pa.ChunkedArray) -> pa.Table:
+    """Vectors that this model gave to these texts before."""
+    found = TEXT_VECTORS.empty_table()
+    for snapshot in filter(None, map(tables.latest, task.known_vectors)):
+        if len(keys) and "key" in tables.dataset(snapshot).schema.names:
+            rows = tables.read(snapshot, TEXT_VECTORS.names).cast(TEXT_VECTORS)
+            rows = rows.filter(positions_in(rows["key"], keys) >= 0)
+            keys = keys.filter(positions_in(keys, rows["key"]) < 0)
+            found = pa.concat_tables([found, rows])
+    return found

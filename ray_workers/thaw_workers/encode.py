@@ -55,7 +55,8 @@ class Encoder:
         outputs, number = job
         task = outputs.task
         if self.loaded is None or self.loaded[0] != task:
-            self.loaded = task, stored.load(task, Catalog.read(task), self.device)
+            run, table = task.params["run"], task.inputs.get("model")
+            self.loaded = task, stored.load(run, table, Catalog.read(task), self.device)
         model, draw = self.loaded[1], pc.field("draw")
         if number == 0:
             outputs.items.write(0, item_rows(model))

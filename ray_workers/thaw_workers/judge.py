@@ -1,70 +1,104 @@
-"""Judge: the LLM's preference for each pair, asked in batches that are kept as they finish."""
+"""Judge: a preference for each pair, from the LLM alone and from the blend that it is part of."""
 
+from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
+from itertools import combinations, groupby
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy.special import expit
 
 from thaw_core import progress, tables
-from thaw_core.judges import choice, lift
-from thaw_core.judges.language_model import LanguageModel
+from thaw_core.cards import Card
+from thaw_core.judges.asking import SIGNALS, Asker, Histories, Query
+from thaw_core.judges.blend import TEXT_SIGNALS, TextSimilarity, typical_lists
+from thaw_core.models.catalog import Catalog
 from thaw_core.schemas import PREFERENCES
-from thaw_core.settings import Judge
+from thaw_core.settings import QUERIES_PER_BATCH, Judge
 from thaw_core.tasks import Task
-from thaw_workers.placement import Placement, place
-from thaw_workers.pool import work_through
-
-TITLES_PER_PART = 16
-_BASELINES = pa.schema({"title": pa.string(), "log_likelihood": pa.float64()})
+from thaw_workers.replicas import Replicas
 
 
-class BaselineActor:
-    """Scores titles after an empty history: lift's second term, needed once for each title."""
+@dataclass(frozen=True)
+class Labeller:
+    """Runs on a replica. It writes each batch's preferences, and counts the unanswered pairs."""
 
-    def __init__(self, settings: Judge, parts: tables.Parts, device: str) -> None:
-        self.model, self.parts = LanguageModel(settings.model, settings.revision, device), parts
+    parts: tables.Parts
+    typical: Histories
+    similarity: TextSimilarity
+    weights: NDArray
 
-    def __call__(self, job: tuple[int, list[str]]) -> None:
-        number, titles = job
-        scores = lift.log_likelihoods(self.model, [], titles)
-        self.parts.write(number, pa.table({"title": titles, "log_likelihood": scores}))
-
-
-class JudgeActor:
-    def __init__(
-        self, settings: Judge, parts: tables.Parts, baselines: dict[str, float], device: str
-    ) -> None:
-        model, self.parts = LanguageModel(settings.model, settings.revision, device), parts
-        self.ask = (
-            partial(lift.preferences, model, baselines=baselines)
-            if settings.asking == "lift"
-            else partial(choice.preferences, model)
-        )
-
-    def __call__(self, batch: int) -> None:
-        queries = tables.read(self.parts.task.inputs["pairs"], where=pc.field("batch") == batch)
-        rows = []
-        for query in queries.sort_by("key").to_pylist():
-            answers = self.ask(query["history_titles"], query["candidate_titles"])
-            for (a, b), answer in zip(combinations(query["candidates"], 2), answers, strict=True):
-                rows.append(query | {"item_a": a, "item_b": b, "probability": answer})
-        self.parts.write(batch, pa.Table.from_pylist(rows, PREFERENCES))
+    def __call__(self, asker: Asker, batches: list[int]) -> int:
+        mine = pc.field("batch").isin(batches)
+        rows = tables.read(self.parts.task.inputs["pairs"], where=mine).sort_by("key").to_pylist()
+        queries = [
+            Query(row["history_titles"], titles, list(combinations(range(len(titles)), 2)))
+            for row in rows
+            for titles in [row["candidate_titles"]]
+        ]
+        labelled: dict[int, list[dict[str, object]]] = {batch: [] for batch in batches}
+        verdicts = asker.verdicts(queries, self.typical)
+        for row, query, found in zip(rows, queries, verdicts, strict=True):
+            items = row["candidates"]
+            gaps = self.similarity.gaps(row["history"], items, query.pairs)
+            blended = np.hstack([found.signals, gaps]) @ self.weights
+            labelled[row["batch"]] += [
+                row
+                | {"item_a": items[a], "item_b": items[b]}
+                | {"probability": expit(alone), "blended": expit(mixed)}
+                for (a, b), alone, mixed in zip(query.pairs, found.log_odds, blended, strict=True)
+                if not np.isnan(mixed)
+            ]
+        for batch, pairs in labelled.items():
+            self.parts.write(batch, pa.Table.from_pylist(pairs, PREFERENCES))
+        return sum(len(query.pairs) for query in queries) - sum(map(len, labelled.values()))
 
 
 def run(tasks: list[Task]) -> None:
-    for task in tasks:
-        settings, placement = Judge(**task.params["judge"]), place(task.resources.actors, 4)
-        count, titles = _survey(task)
-        baselines = (
-            _baselines(task, settings, titles, placement) if settings.asking == "lift" else {}
+    for settings, group in groupby(tasks, lambda task: task.params["judge"]):
+        alike = list(group)
+        with Replicas(alike[0], Judge(**settings)) as replicas:
+            for task in alike:
+                _judge(task, replicas)
+
+
+def _judge(task: Task, replicas: Replicas) -> None:
+    parts, (count, titles) = tables.Parts(task, "preferences", PREFERENCES), _survey(task)
+    if count and (reason := _reason_to_skip(task)):
+        progress.tell(task, reason)
+    elif missing := parts.missing(count):
+        catalog, judge = Catalog.read(task), replicas.judge
+        weights = {r["signal"]: r["weight"] for r in tables.read(task.inputs["blend"]).to_pylist()}
+        labeller = Labeller(
+            parts,
+            typical_lists(catalog),
+            TextSimilarity(catalog),
+            np.array([weights[name] for name in (*SIGNALS[judge.asking], *TEXT_SIGNALS)]),
         )
-        parts = tables.Parts(task, "preferences", PREFERENCES)
-        batches = parts.missing(count)
-        start = partial(JudgeActor, settings, parts, baselines, placement.device)
-        for done, _ in enumerate(work_through(batches, start, placement), count - len(batches) + 1):
-            progress.report(task, done, count, "pairs")
-        parts.commit(count)
+        replicas.baselines(titles, labeller.typical, partial(progress.report, task))
+        size, unanswered = replicas.queries_per_job // QUERIES_PER_BATCH, 0
+        jobs = [missing[start : start + size] for start in range(0, len(missing), size)]
+        for done, lost in enumerate(replicas.map(labeller, jobs), start=1):
+            unanswered += lost
+            progress.report(task, done, len(jobs), "pairs")
+        progress.tell(task, replicas.bill())
+        if unanswered:
+            progress.tell(task, f"Pairs left out, for want of an answer: {unanswered:,}")
+    parts.commit(0 if _reason_to_skip(task) else count)
+
+
+def _reason_to_skip(task: Task) -> str | None:
+    if "chosen" in task.inputs and not Card.read(task.inputs["chosen"]).choice.preference_weight:
+        return "Judging is skipped, since validation gave the preferences no weight."
+    audited = tables.read(task.inputs["audit"], where=pc.field("judge") == "llm")
+    if task.params["required"] and not any(audited["beats_chance"].to_pylist()):
+        return (
+            "Judging is skipped, since the audit did not show the LLM to be better than chance. "
+            "To train on it all the same, set audit.required=false."
+        )
+    return None
 
 
 def _survey(task: Task) -> tuple[int, list[str]]:
@@ -75,16 +109,3 @@ def _survey(task: Task) -> tuple[int, list[str]]:
         count = max(count, rows["batch"].to_numpy().max(initial=-1) + 1)
         titles.update(rows["candidate_titles"].flatten().unique().to_pylist())
     return int(count), sorted(titles)
-
-
-def _baselines(
-    task: Task, settings: Judge, titles: list[str], placement: Placement
-) -> dict[str, float]:
-    parts, size = tables.Parts(task, "baselines", _BASELINES), TITLES_PER_PART
-    count = -(-len(titles) // size)
-    jobs = [(n, titles[n * size : (n + 1) * size]) for n in parts.missing(count)]
-    start = partial(BaselineActor, settings, parts, placement.device)
-    for done, _ in enumerate(work_through(jobs, start, placement), count - len(jobs) + 1):
-        progress.report(task, done, count, "titles")
-    rows = (row for n in range(count) for row in parts.read(n).to_pylist())
-    return {row["title"]: row["log_likelihood"] for row in rows}

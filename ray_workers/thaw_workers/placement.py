@@ -17,9 +17,14 @@ BYTES_EACH = 3 * 10**9
 class Placement:
     count: int
     threads: int
-    has_gpu: bool
+    gpus: int
+    """Of each actor."""
     cpus: float
     """What each actor reserves. Half of the cores stay free for the tasks that feed them."""
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.gpus > 0
 
     @property
     def device(self) -> str:
@@ -31,16 +36,17 @@ class Placement:
         torch.set_num_threads(self.threads)
 
 
-def place(wanted: int | None, cores_each: int | None = None) -> Placement:
-    """`wanted` actors, or by default one for each GPU, or for each `cores_each` cores, or one."""
+def place(wanted: int | None, cores_each: int | None = None, gpus_each: int = 1) -> Placement:
+    """`wanted` actors, or by default as many as have GPUs, or `cores_each` cores, or one."""
     resources = ray.cluster_resources()
     cores, gpus = int(resources["CPU"]), int(resources.get("GPU", 0))
     fitting = min(cores // (cores_each or cores), int(resources["memory"] // BYTES_EACH))
-    count = wanted or gpus or max(1, fitting)
-    if 0 < gpus < count:
+    count = wanted or max(1, gpus // gpus_each if gpus else fitting)
+    if (gpus or gpus_each > 1) and gpus < count * gpus_each:
         raise InputError(
-            f"{count} workers were asked for, each with a GPU, and there are {gpus}: "
-            "lower resources.actors or resources.train_workers."
+            f"{count * gpus_each} GPUs were asked for, and there are {gpus}: "
+            "lower resources.actors, resources.judge_gpus or resources.train_workers."
         )
     threads = min(max(1, cores // count), MAX_THREADS)
-    return Placement(count, threads, gpus > 0, min(1, int(cores / count / 2 * 100) / 100))
+    cpus = min(1, int(cores / count / 2 * 100) / 100)
+    return Placement(count, threads, gpus_each if gpus else 0, cpus)

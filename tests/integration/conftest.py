@@ -1,15 +1,16 @@
 """One Spark and one Ray, started as the command starts them, serve most tests here."""
 
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 from making import make_task, outputs_of
 
-import thaw.api
+import thaw.session
 from thaw.engines.local import LocalEngines
+from thaw.session import describe
 from thaw.workspace import Workspace
-from thaw_core.settings import Ingest, Resources
-from thaw_core.sources import describe
+from thaw_core.settings import Resources, Settings
 
 
 @pytest.fixture(scope="session")
@@ -33,31 +34,33 @@ def stage(engines, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def ingest(stage):
-    def run(interactions, items, **settings):
-        chosen = Ingest(**settings)
-        files = {"interactions": interactions, "items": items}
-        params = {
-            kind: describe(kind, path, chosen.columns).model_dump() for kind, path in files.items()
-        }
-        return stage(
-            "ingest", params | {"ingest": settings}, {}, "interactions items rejected profile"
-        )
+def ingest(stage, tmp_path_factory):
+    def run(interactions, items, events=None, **settings):
+        chosen = Settings(ingest=settings, events=events or {})
+        files = describe(interactions, items, chosen, tmp_path_factory.mktemp("out"))
+        params = {kind: source.model_dump() for kind, source in files.items()}
+        params |= chosen.model_dump(include={"ingest", "events"})
+        return stage("ingest", params, {}, "interactions hidden items rejected profile")
 
     return run
 
 
 @pytest.fixture(scope="session")
-def backtest(engines):
-    """`thaw.backtest`, on the engines that are already up."""
+def verb(engines):
+    """Calls one of thaw's verbs, on the engines that are already up."""
 
-    def run(interactions, items, out, **options):
+    def call(name, *arguments, **options):
         def shared(workspace, *_):
             engines.workspace = workspace
             return nullcontext(engines)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(thaw.api, "LocalEngines", shared)
-            return thaw.backtest(interactions, items, out, **options)
+            patch.setattr(thaw.session, "LocalEngines", shared)
+            return getattr(thaw, name)(*arguments, **options)
 
-    return run
+    return call
+
+
+@pytest.fixture(scope="session")
+def backtest(verb):
+    return partial(verb, "backtest")

@@ -19,6 +19,7 @@ from thaw_core.settings import Embed
 
 RUNS = ["popular", "text-history", "sasrec-aug", "neumf-id", "default"]
 SETTINGS = {"profile": "cpu", "runs": RUNS, "sample.max_queries": 6, "train.epochs": 2}
+SETTINGS |= {"audit.first_pairs": 90, "judge.title_tokens": 12}
 
 
 def demo_command(out):
@@ -120,7 +121,10 @@ def test_no_item_is_listed_before_its_launch(results):
 def test_the_report_is_one_page_that_needs_nothing_else(results):
     page = results.report.read_text()
     recall = results.metrics.query("run == 'default' and group == 'cold' and k == 50").recall.item()
-    assert all(part in page for part in ("synthetic data", "<svg", f"{100 * recall:.1f} <small>"))
+    assert all(
+        part in page
+        for part in ("synthetic data", "The judge", "<svg", f"{100 * recall:.1f} <small>")
+    )
     assert not any(part in page for part in ("<script", "<link", "src="))
 
 
@@ -129,6 +133,20 @@ def test_the_same_command_again_skips_every_step_and_starts_no_engine(command, o
     assert (again.code, again.out) == (0, command.out)
     assert again.err.count("skipped") == len(thaw.status(out)) == command.err.count("done in")
     assert (out / "logs/spark.log").read_text().count("Setting default log level") == 1
+
+
+def test_an_audit_pays_only_for_what_the_backtest_has_not_asked(verb, results, files, tmp_path):
+    shutil.copytree(results.path, tmp_path / "out")
+    small, settings = results.table("audit").set_index("judge"), DEMO_SETTINGS | SETTINGS
+    audited = verb("audit", *files, tmp_path / "out", settings=settings | {"audit.pairs": 30})
+    rows, answers = audited.table("audit").set_index("judge"), audited.table("answers")
+    assert audited.ran == ("sample auditing", "audit")
+    assert small.beats_chance["llm"]
+    assert set(rows.pairs) == {30}
+    assert 0 <= rows.first_share["llm-choice"] <= 1
+    assert rows.job_tokens["llm-choice"] > rows.job_tokens["llm"] > 0
+    assert (answers.asking == "lift").sum() == len(results.table("answers"))
+    assert answers.key.is_unique
 
 
 def test_a_changed_training_setting_retrains_and_does_not_judge(backtest, results, files, tmp_path):

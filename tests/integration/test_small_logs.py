@@ -23,6 +23,7 @@ def test_one_cold_item_that_never_sold_is_recommended_and_its_title_stays_text(
     )
     said = capsys.readouterr().err
     assert "No pairs, so judging is skipped" in said
+    assert "the judge could not be audited" in said
     assert "validation has nothing to choose on" in said
     assert sorted(results.table("rankings")["items"].item()) == ["b", "c"]
     assert set(results.metrics["group"]) == {"warm", "all"}

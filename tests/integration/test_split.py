@@ -16,7 +16,7 @@ from thaw_core.seen import MOMENT_ORDER, SeenSoFar
 OUTPUTS = "catalog sequences queries non_queries moments counts"
 
 
-def make_log(folder, events, extra_items=(), untitled=(), launches=None):
+def make_log(folder, events, extra_items=(), untitled=(), launches=None, views=(), hidden=()):
     users, items, times = map(list, zip(*events, strict=True))
     ids = sorted({*items, *extra_items})
     catalog = {
@@ -27,8 +27,13 @@ def make_log(folder, events, extra_items=(), untitled=(), launches=None):
         "categories": pa.nulls(len(ids), pa.string()),
         "launched_at": pa.array([(launches or {}).get(item) for item in ids], TIME),
     }
-    log = {"user_id": users, "item_id": items, "timestamp": pa.array(times, TIME)}
-    return {"interactions": stored(folder / "log", log), "items": stored(folder / "items", catalog)}
+    is_purchase = [event not in views for event in events]
+    log = pa.table({"user_id": users, "item_id": items, "timestamp": pa.array(times, TIME)})
+    rows = [dict(zip(log.column_names, row, strict=True)) for row in hidden]
+    made = {"items": catalog, "hidden": pa.Table.from_pylist(rows, log.schema)}
+    for role in ("is_target", "is_seen"):
+        log = log.append_column(role, pa.array(is_purchase))
+    return {name: stored(folder / name, t) for name, t in (made | {"interactions": log}).items()}
 
 
 @pytest.fixture(scope="module")
@@ -124,13 +129,24 @@ def test_allowing_repeats_makes_them_queries_and_candidates(split, log, events):
     assert not any(seen for (seen,) in rows_of(found["moments"], "newly_seen"))
 
 
-def test_a_given_cut_puts_one_user_in_training_and_the_other_not(split, tmp_path):
+def test_a_given_cut_and_types_of_event(split, tmp_path):
+    """u1 is all before the cut and u2 all after. A view is history, and no bar to a purchase."""
     events = [("u1", "a", at(1)), ("u1", "b", at(2)), ("u2", "a", at(8)), ("u2", "b", at(9))]
-    found = split(make_log(tmp_path, events), cut=at(5).isoformat())
-    assert [
-        (user, len(items)) for user, items in rows_of(found["sequences"], "user_id", "items")
-    ] == [("u1", 2)]
-    assert rows_of(found["queries"], "user_id", "item_id") == [("u2", "b")]
+    views = [("u1", "a", at(1)), ("u2", "c", at(10))]
+    later = [views[1], ("u2", "c", at(11)), ("u2", "d", at(12))]
+    log = make_log(tmp_path, events + later, views=views, hidden=[("u2", "d", at(3))])
+    found = split(log, cut=at(5).isoformat())
+    assert rows_of(found["sequences"], "user_id", "are_targets") == [("u1", [False, True])]
+    assert rows_of(found["queries"], "user_id", "item_id") == [("u2", "b"), ("u2", "c")]
+    assert rows_of(found["non_queries"], "item_id", "reason") == [
+        ("a", "no earlier event"),
+        ("c", "not a target"),
+        ("d", "repeat"),
+    ]
+    ids, moments = ids_of(found), tables.read(found["moments"]).sort_by("timestamp").to_pylist()
+    asked = [row for row in moments if not row["is_probe"]]
+    assert [[ids[item] for item in row["history"]] for row in asked] == [["a"], ["a", "b", "c"]]
+    assert [{ids[item] for item in row["newly_seen"]} for row in asked] == [{"a", "d"}, {"b"}]
 
 
 def test_ties_go_by_hash_and_a_very_long_history_takes_linear_space(split, tmp_path):
@@ -175,3 +191,25 @@ def test_pairs_are_titled_cold_items_after_real_training_histories(stage, log, t
         assert time < cut_of(events)
         assert history and set(history) <= earlier - {"i0"}
         assert len(set(candidates)) == 4
+
+
+def test_an_audit_asks_about_real_items_against_ones_that_the_user_could_have_had(
+    stage, log, tested, events
+):
+    params = {"sample": {}, "seed": 0, "queries": 150}
+    found = stage("sample", params, log | tested, "questions")["questions"]
+    rows = tables.read(found).sort_by("order").to_pylist()
+    is_cold = dict(rows_of(tested["catalog"], "item_id", "is_cold"))
+    cold_queries = tables.read_counts(tested["counts"])["cold queries"]
+    assert [row["is_cold"] for row in rows] == [True] * cold_queries + [False] * (
+        150 - cold_queries
+    )
+    for row in rows:
+        user, time, (real, *others) = row["user_id"], row["timestamp"], row["candidates"]
+        had = {item for who, item, then in events if who == user and then <= time}
+        earlier = {item for who, item, then in events if who == user and then < time}
+        assert (user, real, time) in events
+        assert set(row["history"]) <= earlier
+        assert len(set(others) - had) == 3
+        assert {is_cold[item] for item in others} == {is_cold[real]}
+        assert "late" not in others or time >= at(86400 * 39)

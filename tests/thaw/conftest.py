@@ -1,9 +1,9 @@
 import pyarrow as pa
 import pytest
 
+from thaw.chains import backtest_plan
 from thaw.config import settings_from
 from thaw.display import Display
-from thaw.plan import backtest_plan
 from thaw.runner import run_steps
 from thaw.workspace import Workspace
 from thaw_core import sources, tables
@@ -33,16 +33,16 @@ def files(tmp_path):
 @pytest.fixture
 def walk(files, tmp_path, monkeypatch):
     """Walks the stage graph in tmp_path/out, and gives the labels of the steps that ran."""
-    for note in ("judging_ahead", "before", "after"):
+    for note in ("judging_ahead", "after"):
         monkeypatch.setattr(f"thaw.notes.{note}", lambda *_: [])
 
-    def run(values=None, until=None):
+    def run(values=None, until=None, planning=backtest_plan):
         settings = settings_from(
             {"profile": "cpu", "runs": ["sasrec-id", "default"]} | (values or {})
         )
-        columns = settings.ingest.columns
-        described = {kind: sources.describe(kind, path, columns) for kind, path in files.items()}
-        plan, workspace = backtest_plan(settings, described), Workspace.create(tmp_path / "out")
+        ingest = settings.ingest
+        described = {kind: sources.describe(kind, path, ingest) for kind, path in files.items()}
+        plan, workspace = planning(settings, described), Workspace.create(tmp_path / "out")
         workspace.adopt(plan)
         engines, display = Stamping(workspace), Display(quiet=True)
         return run_steps(plan, until, workspace, engines, display)

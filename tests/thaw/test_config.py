@@ -49,6 +49,11 @@ def test_the_gpu_profile_judges_the_papers_share_unless_told_otherwise():
         ("train.epochs=true", "train.epochs cannot be True"),
         ("train.learning_rate=nan", "finite"),
         ("split.cut=20140131", "split.cut cannot be"),
+        ("judge.lift_template='{history} x'", "must end with"),
+        ("judge.choice_template='{history} {a}'", "must hold"),
+        ("judge.lift_template='{user_id} {history}'", "must hold"),
+        ("judge.engine=server", "go together"),
+        ("judge.url=http://me:secret@127.0.0.1/v1", "^(?!.*secret).*THAW_API_KEY"),
         ("seed", "has no value"),
     ],
 )
@@ -62,6 +67,11 @@ def test_a_sweep_changes_one_setting_at_a_time_and_drops_another_models_revision
     (_, _, seeded), (_, _, judged) = variants(base)
     assert (seeded.train.seed, seeded.judge) == (1, base.judge)
     assert (judged.train.seed, judged.judge.model, judged.judge.revision) == (0, "big", None)
+
+
+def test_vllms_own_options_pass_through():
+    swept = given("judge.vllm_options.max_num_seqs=4", "sweep.seed=[1]")
+    assert next(variants(swept))[2].judge.vllm_options == {"max_num_seqs": 4}
 
 
 def test_the_manual_lists_exactly_the_settings_that_exist():

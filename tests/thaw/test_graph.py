@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import thaw
+from thaw.chains import audit_plan
 from thaw.workspace import Workspace
 
 AFTER_TRAINING = {"encode", "rank", "evaluate", "report"}
@@ -14,7 +15,7 @@ def stages(labels):
 
 
 def test_the_same_command_again_runs_nothing_even_from_a_moved_folder(walk, tmp_path):
-    assert len(walk()) == 23
+    assert len(walk()) == 25
     assert walk() == []
     shutil.move(tmp_path / "out", tmp_path / "moved")
     assert set(thaw.status(tmp_path / "moved")["state"]) == {"done"}
@@ -24,11 +25,11 @@ def test_the_same_command_again_runs_nothing_even_from_a_moved_folder(walk, tmp_
     ("change", "reruns"),
     [
         ({"train.learning_rate": 0.1}, {"train"} | AFTER_TRAINING),
-        ({"judge.revision": "other"}, {"judge", "train"} | AFTER_TRAINING),
-        ({"embed.model": "other"}, {"embed", "train"} | AFTER_TRAINING),
+        ({"judge.revision": "other"}, {"audit", "judge", "train"} | AFTER_TRAINING),
+        ({"embed.model": "other"}, {"embed", "audit", "judge", "train"} | AFTER_TRAINING),
         ({"exposure.share": 0.3}, {"evaluate", "report"}),
         ({"runs": ["popular", "default"]}, AFTER_TRAINING),
-        ({"resources.partitions": 7}, set()),
+        ({"resources.partitions": 7, "resources.server_requests": 2}, set()),
     ],
 )
 def test_a_change_reruns_just_what_depends_on_it(walk, change, reruns):
@@ -78,8 +79,15 @@ def test_a_sweep_shares_every_step_that_its_setting_does_not_reach(walk):
     walk()
     assert stages(walk({"sweep.train.seed": [0, 1]})) == {"train"} | AFTER_TRAINING
     ran = walk({"sweep.judge.model": ["maker/big"]})
-    assert stages(ran) == {"judge", "train"} | AFTER_TRAINING
+    assert stages(ran) == {"audit", "judge", "train"} | AFTER_TRAINING
     assert not [label for label in ran if "sasrec-id" in label]
+
+
+def test_an_audit_shares_a_backtests_folder_and_leaves_its_results_be(walk, tmp_path):
+    walk()
+    assert walk({"judge.model": "other"}, planning=audit_plan) == ["sample auditing", "audit"]
+    assert len(thaw.Results(tmp_path / "out").metrics) == 1
+    assert walk() == []
 
 
 def test_a_folder_that_thaw_did_not_make_is_left_alone(files, tmp_path):

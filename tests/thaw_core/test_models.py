@@ -36,7 +36,7 @@ def model(name, split, tmp_path_factory):
     if RUNS[name].is_trained:
         Recipe(task, Team()).train()
         task = task.model_copy(update={"inputs": task.inputs | outputs_of(task)})
-    return stored.load(task, Catalog.read(task))
+    return stored.load(name, task.inputs.get("model"), Catalog.read(task))
 
 
 def scores_of(model, queries):

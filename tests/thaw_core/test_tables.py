@@ -32,6 +32,16 @@ def test_a_new_commit_replaces_the_rows_and_leaves_the_old_snapshot_readable(tmp
     assert rows_of(before, "n") == [(7,)]
 
 
+def test_a_table_that_stays_empty_gets_each_new_stamp(tmp_path):
+    for fingerprint in "abcd":
+        task = make_task(tmp_path, fingerprint=fingerprint)
+        if fingerprint < "c":
+            tables.Parts(task, "out", SCHEMA).commit(0)
+        else:
+            tables.write(task, "out", SCHEMA.empty_table())
+        assert tables.is_done(task)
+
+
 def test_a_table_that_someone_else_changed_is_not_done(tmp_path):
     task = make_task(tmp_path)
     tables.write(task, "out", pa.table({"n": [1]}))

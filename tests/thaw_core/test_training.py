@@ -1,6 +1,7 @@
 import math
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import torch
 from making import outputs_of, stored
@@ -48,7 +49,7 @@ def test_sampled_softmax_over_every_item_is_the_full_softmax():
 
 @pytest.mark.parametrize("run", ["sasrec-aug", "neumf-shuffled"])
 def test_the_gradients_of_three_workers_add_up_to_those_of_one(split, tmp_path, run):
-    task = training_task(tmp_path, split, run, dropout=0)
+    task = training_task(tmp_path, split, run, dropout=0, negatives="uniform")
     whole = Recipe(task, Team())
 
     def gradient(recipe):
@@ -65,7 +66,7 @@ def test_the_gradients_of_three_workers_add_up_to_those_of_one(split, tmp_path, 
 
 
 def test_in_batch_negatives_with_the_logq_correction_learn_too(split, tmp_path):
-    uniform, _ = trained(training_task(tmp_path / "a", split, "sasrec-id"))
+    uniform, _ = trained(training_task(tmp_path / "a", split, "sasrec-id", negatives="uniform"))
     in_batch, _ = trained(training_task(tmp_path / "b", split, "sasrec-id", negatives="in-batch"))
     assert in_batch.choice.validation_ndcg != uniform.choice.validation_ndcg
     assert in_batch.choice.validation_ndcg > 0.8 * uniform.choice.validation_ndcg
@@ -133,3 +134,13 @@ def test_with_no_validation_query_the_defaults_are_used_and_marked(split, tmp_pa
     card, _ = trained(training_task(tmp_path, split | {"moments": moments}, "default", epochs=20))
     assert (card.choice.epochs, card.choice.blend) == (UNVALIDATED_EPOCHS, PRIOR)
     assert card.choice.validation_ndcg is None
+
+
+def test_an_event_that_is_no_target_is_read_but_never_predicted(split, tmp_path):
+    rows = tables.read(split["sequences"]).drop_columns("are_targets")
+    marks = [[False] * 7 + [user % 2 == 0] for user in range(len(rows))]
+    sequences = stored(tmp_path / "typed", rows.append_column("are_targets", pa.array(marks)))
+    task = training_task(tmp_path, split | {"sequences": sequences}, "sasrec-id")
+    events = Recipe(task, Team()).objective.events
+    assert len(events.keys) == len(rows) / 2
+    assert events.weights[0].tolist() == [0] * 6 + [1]

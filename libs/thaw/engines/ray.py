@@ -1,6 +1,7 @@
 """Local Ray: the settings that keep it on loopback, with no telemetry."""
 
 import json
+import os
 import site
 import socket
 from pathlib import Path
@@ -40,6 +41,11 @@ def environment(resources: Resources, temp: Path) -> Environment:
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
         "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
         "RAY_worker_niceness": "0",
+        # glibc otherwise hands each large tensor back to the kernel, and NeuMF then spends most
+        # of a step on page faults.
+        "MALLOC_ARENA_MAX": "1",
+        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_TRIM_THRESHOLD_": str(2**29),
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
         # The command has already fetched the models, into the user's own cache.
@@ -49,4 +55,11 @@ def environment(resources: Resources, temp: Path) -> Environment:
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         "DO_NOT_TRACK": "1",
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_HOST_IP": "127.0.0.1",
+        # Inside the actor, so that the GPU is free for training once the actor is gone.
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a Ray actor has threads, and may not fork
+        # vLLM compiles for minutes at its first start, and keeps the result under HOME.
+        "VLLM_CACHE_ROOT": os.environ.get("VLLM_CACHE_ROOT") or str(Path.home() / ".cache/vllm"),
     }

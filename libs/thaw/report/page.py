@@ -65,14 +65,19 @@ def _contents(task: Task, workspace: Workspace, sweep: pd.DataFrame) -> dict[str
     ranked = ranked_runs(validation, list(settings.runs))
     cards = {name: Card.read(task.inputs[name]) for name in ranked if RUNS[name].is_trained}
     gaps = comparisons[comparisons["run"] == ranked[0]]
-    files = [Path(source.path).name for source in workspace.plan.sources.values()]
+    files = [Path(source.path).name for source in workspace.plans["backtest"].sources.values()]
+    audit = tables.read(task.inputs["audit"]).to_pylist() if "audit" in task.inputs else []
+    beats_chance = any(row["beats_chance"] for row in audit if row["judge"] == "llm")
+    is_trusted = beats_chance or not settings.audit.required
     return {
         "files": files,
         "is_synthetic": EVENTS_FILE in files,
         "settings": settings,
         "runs": ranked,
         "verdict": verdict(ranked, not validation.empty, metrics, comparisons),
-        "judge_note": judge_note(cards["default"]) if "default" in cards else None,
+        "judge_note": judge_note(cards.get("default"), is_trusted, comparisons),
+        "audit": audit,
+        "is_trusted": is_trusted,
         "is_judged": any(RUNS[name].labels for name in ranked),
         "figures": {(row.run, row.group, row.k): row for row in metrics.itertuples()},
         "gaps": {
@@ -97,7 +102,7 @@ def _contents(task: Task, workspace: Workspace, sweep: pd.DataFrame) -> dict[str
 
 def _stage_seconds(workspace: Workspace) -> dict[str, float]:
     seconds, totals = timings.read(workspace), Counter[str]()
-    for step in workspace.plan.steps:
+    for step in workspace.plans["backtest"].steps:
         totals[step.stage] += round(seconds.get(step.label) or 0)
     return {stage: total for stage, total in totals.items() if total}
 

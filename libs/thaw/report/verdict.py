@@ -5,6 +5,8 @@ import pandas as pd
 from thaw_core.cards import Card
 from thaw_core.settings import LIST_LENGTH
 
+_NO_LLM = "default-no-llm"
+
 
 def at_list_length(rows: pd.DataFrame, group: str) -> pd.DataFrame:
     return rows[(rows["k"] == LIST_LENGTH) & (rows["group"] == group)]
@@ -45,11 +47,22 @@ def verdict(
     return f"Ship {best} or {ranked[1]}, which this log cannot tell apart: for {best}, {figures}."
 
 
-def judge_note(card: Card) -> str:
-    """What validation made of the LLM's preferences."""
-    if card.choice.preference_weight:
-        return (
-            f"{card.run} gives the judge's preferences weight {card.choice.preference_weight:g}. "
-            "To measure what they add, compare it with default-no-llm."
-        )
-    return f"{card.run} does not use the judge's preferences: validation found no gain in them."
+def judge_note(card: Card | None, is_trusted: bool, comparisons: pd.DataFrame) -> str | None:
+    """What the LLM's preferences were worth to `default`."""
+    if card is None:
+        return None
+    if not is_trusted:
+        return "No run uses the LLM: the audit did not show it to be better than chance."
+    if not card.choice.preference_weight:
+        return "The LLM added nothing to default: validation found no gain in its preferences."
+    note = f"default gives the judge's preferences weight {card.choice.preference_weight:g}."
+    gaps = comparisons[(comparisons["run"] == "default") & (comparisons["baseline"] == _NO_LLM)]
+    changes = [
+        f"{group} recall@{LIST_LENGTH} by {100 * row.difference:+.1f} points "
+        f"({100 * row.low:+.1f} to {100 * row.high:+.1f})"
+        for group in ("cold", "warm")
+        for row in at_list_length(gaps, group).itertuples()
+    ]
+    if not changes:
+        return f"{note} To measure what they add, add {_NO_LLM} to the runs."
+    return f"{note} Against {_NO_LLM}, they change {' and '.join(changes)}."

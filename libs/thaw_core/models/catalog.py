@@ -12,11 +12,19 @@ from thaw_core import tables
 from thaw_core.schemas import positions_in, to_matrix, to_micros
 from thaw_core.tasks import Task
 
+DESCRIPTION_LENGTH = 200
+"""The start of a description says what an item is. The rest would drown its title."""
+
 
 def item_texts(items: pa.Table) -> list[str]:
-    """What is known of each item in words: its title, then its categories."""
-    parts = zip(items["title"].to_pylist(), items["categories"].to_pylist(), strict=True)
-    return [". ".join(filter(None, part)) for part in parts]
+    """What is known of each item in words: its title, brand, categories and description."""
+    texts = []
+    for row in items.select(["title", "brand", "categories", "description"]).to_pylist():
+        title, brand, categories, description = (value or "" for value in row.values())
+        brand = "" if brand.casefold() in title.casefold() else brand
+        parts = title, brand, categories, description[:DESCRIPTION_LENGTH]
+        texts.append(". ".join(filter(None, parts)))
+    return texts
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Backbone(BaseBackbone):
         super().__init__(items, users, max_history, settings)
         self.branch = settings.width // 2
         self.users = nn.Parameter(torch.randn(max(1, users), settings.width) * 0.02)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = nn.Dropout(settings.dropout or 0)
         self.product = nn.Parameter(torch.ones(self.branch))
         # A layer over [user, item] is the sum of a layer over each.
         self.first_of_user = nn.Linear(self.branch, FIRST)

@@ -19,7 +19,7 @@ _LENGTH_CLASSES = (4, 10, 24, 64, 160, 400)
 class Backbone(BaseBackbone):
     def __init__(self, items: ItemEncoder, users: int, max_history: int, settings: Train) -> None:
         super().__init__(items, users, max_history, settings)
-        width, dropout = settings.width, settings.dropout
+        width, dropout = settings.width, settings.dropout or 0
         self.positions = nn.Parameter(torch.zeros(max_history, width))
         self.dropout = nn.Dropout(dropout)
         self.blocks = nn.ModuleList(

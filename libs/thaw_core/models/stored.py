@@ -18,7 +18,7 @@ from thaw_core.models.catalog import Catalog
 from thaw_core.models.recommender import Popular, Recommender, SimilarToHistory
 from thaw_core.models.trained import Trained, Vocabulary, new_backbone
 from thaw_core.runs import RUNS
-from thaw_core.tasks import Task
+from thaw_core.tasks import Snapshot, Task
 
 
 def save(task: Task, card: Card, weights: dict[str, Tensor], vocabulary: Vocabulary) -> None:
@@ -31,19 +31,20 @@ def save(task: Task, card: Card, weights: dict[str, Tensor], vocabulary: Vocabul
     tables.write(task, "model", pa.table({"run": [card.run], "card": [card.model_dump_json()]}))
 
 
-def load(task: Task, catalog: Catalog, device: str = "cpu") -> Recommender:
-    """The recommender of the task's run.
+def load(name: str, model: Snapshot | None, catalog: Catalog, device: str = "cpu") -> Recommender:
+    """A run's recommender. `model` is its table, if it is trained.
 
     It computes in float64, so that after rounding to float32 a query's vector does not depend
     on which other queries shared its batch.
     """
-    run = RUNS[task.params["run"]]
+    run = RUNS[name]
     if run.model == "popular":
         return Popular(catalog)
     if run.model == "text-history":
         return SimilarToHistory(catalog.text_vectors)
-    card = Card.read(task.inputs["model"])
-    folder = Path(task.inputs["model"].path, card.files)
+    assert model
+    card = Card.read(model)
+    folder = Path(model.path, card.files)
     vocabulary = Vocabulary.model_validate_json((folder / "vocabulary.json").read_bytes())
     backbone = new_backbone(run, catalog, vocabulary, card.max_history, card.settings)
     backbone.load_state_dict(load_file(folder / "weights.safetensors"))

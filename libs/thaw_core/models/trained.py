@@ -36,6 +36,8 @@ def backbone_class(run: Run) -> type[BaseBackbone]:
 def new_backbone(
     run: Run, catalog: Catalog, vocabulary: Vocabulary, max_history: int, settings: Train
 ) -> BaseBackbone:
+    if settings.dropout is None:
+        settings = settings.model_copy(update={"dropout": run.dropout})
     items: ItemEncoder
     if run.items == "text":
         items = TextItems(catalog, vocabulary.items, settings.width, settings.max_shift)

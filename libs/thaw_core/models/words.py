@@ -32,18 +32,22 @@ def bags(texts: list[str], vocabulary: list[str]) -> Ragged:
     return Ragged.of(values, np.array([len(bag) for bag in found], np.int64))
 
 
-def tfidf_sketch(texts: list[str]) -> NDArray[np.float64]:
-    """Unit-length TF-IDF vectors, folded by a signed hash into SKETCH_WIDTH dense columns."""
+def tfidf(texts: list[str]) -> tuple[sparse.csr_array, list[str]]:
+    """[texts, words] TF-IDF weights, and those words."""
     vocabulary = shared_words(texts)
     bag = bags(texts, vocabulary)
     shape = (len(texts), len(vocabulary))
     counts = sparse.coo_array((np.ones(len(bag.values)), (bag.owners, bag.values)), shape).tocsr()
     frequency = np.bincount(counts.indices, minlength=len(vocabulary))
     rarity = 1 + np.log((1 + sum(map(bool, texts))) / (1 + frequency))
-    counts.data = 1 + np.log(counts.data)
+    counts.data = (1 + np.log(counts.data)) * rarity[counts.indices]
+    return counts, vocabulary
+
+
+def tfidf_sketch(texts: list[str]) -> NDArray[np.float64]:
+    """Unit-length TF-IDF vectors, folded by a signed hash into SKETCH_WIDTH dense columns."""
+    weights, vocabulary = tfidf(texts)
     hashes = rehash(np.array([seed_of(word) for word in vocabulary], np.int64))
     signs, columns = 1 - 2 * (hashes % 2), hashes // 2 % SKETCH_WIDTH
-    fold = sparse.coo_array(
-        (signs * rarity, (np.arange(len(vocabulary)), columns)), (len(vocabulary), SKETCH_WIDTH)
-    )
-    return unit_length((counts @ fold).toarray())
+    fold = sparse.coo_array((signs, (np.arange(len(signs)), columns)), (len(signs), SKETCH_WIDTH))
+    return unit_length((weights @ fold).toarray())

@@ -32,20 +32,22 @@ class Events:
     @classmethod
     def of(cls, sequences: pa.Table, run: Run, vocabulary: Vocabulary) -> Self:
         sequences = sequences.sort_by("key")
-        inputs, targets, ages = (
-            Ragged.from_arrow(sequences[name]) for name in ("previous", "items", "ages")
+        inputs, targets, ages, counts = (
+            Ragged.from_arrow(sequences[name])
+            for name in ("previous", "items", "ages", "are_targets")
         )
         # A user's first event has no input. Only a model that knows users by id can learn from it.
         usable = (inputs.values >= 0) | (not backbone_class(run).reads_history)
         inputs = Ragged(np.where(inputs.values >= 0, inputs.values, targets.values), inputs.offsets)
         decay = 0.5 ** (1 / RECENCY_HALF_LIFE) if run.blended else 1.0
-        weights = Ragged((decay**ages.values).astype(np.float32), ages.offsets)
+        # An event that is no target still feeds the history of those after it.
+        weights = Ragged((counts.values * decay**ages.values).astype(np.float32), ages.offsets)
         events = cls(
             sequences["key"].to_numpy(),
             positions_in(sequences["user_id"], vocabulary.users).clip(0),
             *(column.where(usable) for column in (inputs, targets, weights)),
         )
-        return events.take(np.flatnonzero(events.targets.lengths))
+        return events.take(np.unique(events.weights.owners[events.weights.values > 0]))
 
     def take(self, rows: NDArray) -> Self:
         columns = (column.take(rows) for column in (self.inputs, self.targets, self.weights))
@@ -73,7 +75,8 @@ class Pairs:
         max_history: int,
     ) -> Self:
         rows = preferences.sort_by([(name, "ascending") for name in ("key", "item_a", "item_b")])
-        keys, labels = rows["key"].to_numpy(), rows["probability"].to_numpy()
+        keys = rows["key"].to_numpy()
+        labels = rows["blended" if run.labels == "soft" else "probability"].to_numpy()
         if run.labels == "hard":
             labels = (np.sign(labels - 0.5) + 1) / 2
         elif run.labels == "shuffled":

@@ -37,33 +37,38 @@ class Objective:
         self.pair_count = team.total(len(pairs.keys))
         # Cold items are never negatives: that would teach the model that new things do not sell.
         self.warm = np.flatnonzero(~catalog.is_cold)
-        self.in_batch = -np.expm1(-catalog.column("events") / max(1, self.steps * team.size))
+        self.in_batch = -np.expm1(-catalog.column("events") / max(1, self.steps))
+        self.team = team
 
     def losses(self, model: BaseBackbone, epoch: int, preference_weight: float) -> Iterator[Tensor]:
         event_rows = deal(self.events.keys, self.steps, self.seed, epoch)
         pair_rows = deal(self.pairs.keys, self.steps, self.seed, epoch)
         for step in range(self.steps):
             loss = model.tensor(np.zeros((), np.float32)).requires_grad_()
-            if len(rows := event_rows[step]):
-                summed = self._event_loss(model, self.events.take(rows), epoch, step)
+            events = self.events.take(event_rows[step])
+            negatives = self._negatives(events, epoch, step)
+            if len(events.keys):
+                summed = self._event_loss(model, events, negatives)
                 loss = loss + summed * (self.steps / self.event_weight)
             if preference_weight and len(rows := pair_rows[step]):
                 summed = _pair_loss(model, self.pairs.take(rows))
                 loss = loss + summed * (preference_weight * self.steps / self.pair_count)
             yield loss
 
-    def _event_loss(self, model: BaseBackbone, events: Events, epoch: int, step: int) -> Tensor:
-        targets, in_batch = events.targets.values, self.settings.negatives == "in-batch"
-        if in_batch:
-            negatives = np.unique(targets)
-        else:
-            draws = rehash(np.arange(self.settings.negative_count), self.seed, epoch, step)
-            negatives = self.warm[draws % len(self.warm)]
+    def _negatives(self, events: Events, epoch: int, step: int) -> NDArray:
+        """The same for all workers."""
+        if self.settings.negatives == "in-batch":
+            return self.team.union(events.targets.values, len(self.in_batch))
+        draws = rehash(np.arange(self.settings.negative_count), self.seed, epoch, step)
+        return self.warm[draws % len(self.warm)]
+
+    def _event_loss(self, model: BaseBackbone, events: Events, negatives: NDArray) -> Tensor:
+        targets = events.targets.values
         inputs, wanted, others = _item_vectors(model, events.inputs.values, targets, negatives)
         states, after = model.states(model.tensor(events.users), inputs, events.inputs.lengths)
         positive = model.paired_scores(F.embedding(after, states), model.targets(wanted))
         negative = model.scores(states, model.targets(others)).index_select(0, after)
-        if in_batch:  # the logQ correction: popular items are in more batches
+        if self.settings.negatives == "in-batch":  # logQ: popular items are in more batches
             positive = positive - model.tensor(np.log(self.in_batch[targets])).float()
             negative = negative - model.tensor(np.log(self.in_batch[negatives])).float()
         is_target = model.tensor(targets)[:, None] == model.tensor(negatives)

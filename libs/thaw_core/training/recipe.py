@@ -45,8 +45,9 @@ class Recipe:
     def train(self) -> None:
         """Fit the run, and commit its model."""
         trials: list[Choice] = []
-        if chosen := self.task.inputs.get("chosen"):
-            choice = Card.read(chosen).choice
+        chosen, given = self.task.inputs.get("chosen"), self.task.params.get("choice")
+        if chosen or given:
+            choice = Card.read(chosen).choice if chosen else Choice.model_validate(given)
             fitting = self._fit(choice.preference_weight, choice.epochs)
         else:
             fitting, choice, trials = self._choose()

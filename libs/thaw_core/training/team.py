@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow.compute as pc
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 
@@ -26,6 +28,14 @@ class Team:
         tensor = torch.tensor(value, dtype=torch.float64, device=self.device)
         self.all_reduce(tensor)
         return tensor.item()
+
+    def union(self, items: NDArray, catalog_size: int) -> NDArray:
+        """The distinct items of all workers, in order."""
+        if self.size == 1:
+            return np.unique(items)
+        marks = torch.from_numpy(np.bincount(items, minlength=catalog_size)).to(self.device)
+        self.all_reduce(marks)
+        return np.flatnonzero(marks.cpu().numpy())
 
     def add_gradients(self, model: nn.Module) -> None:
         """Sum the gradients over the workers. One whose batch was empty adds zeros."""

@@ -1,0 +1,1 @@
+"""`recommend`, `refresh` and `load`: lists to serve, from a model that is kept."""

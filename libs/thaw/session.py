@@ -1,0 +1,82 @@
+"""One command at work in its folder: the lock, the models, the engines and the display."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from thaw import hub
+from thaw.chains import Pin
+from thaw.display import Display
+from thaw.engines import spark
+from thaw.engines.local import LocalEngines
+from thaw.plan import Plan, Step
+from thaw.runner import run_steps
+from thaw.workspace import Workspace
+from thaw_core import sources
+from thaw_core.columns import NEEDED
+from thaw_core.errors import InputError
+from thaw_core.settings import Embed, Judge, Settings
+from thaw_core.sources import Source
+
+
+def describe(
+    interactions: str | Path,
+    items: str | Path,
+    settings: Settings,
+    out: str | Path,
+    are_changes: bool = False,
+) -> dict[str, Source]:
+    """Files of changes may be empty, and need not repeat the titles."""
+    events, ingest = settings.events, settings.ingest
+    needed = [*NEEDED["interactions"]]
+    needed += ["event_type"] if events.targets or events.history or events.seen else []
+    needed += ["rating"] if events.min_rating is not None else []
+    described = {
+        "interactions": sources.describe("interactions", interactions, ingest, needed, are_changes),
+        "items": sources.describe(
+            "items", items, ingest, ["item_id"] if are_changes else None, are_changes
+        ),
+    }
+    for source in described.values():
+        if Path(out).expanduser().resolve().is_relative_to(source.path):
+            raise InputError(f"{out} lies within the input {source.path}: give --out another.")
+    return described
+
+
+@dataclass(frozen=True)
+class Session:
+    workspace: Workspace
+    display: Display
+
+    def planned(self, make: Callable[[Pin], Plan], until: str | None = None) -> Plan:
+        """The plan, with the models that it needs fetched and pinned."""
+        for model in _models(make(lambda settings: settings).until(until)).values():
+            hub.require(model, self.display.say)
+        return make(_pinned)
+
+    def run(self, plan: Plan, until: str | None = None) -> tuple[str, ...]:
+        """Gives the labels of the steps that ran."""
+        self.workspace.adopt(plan)
+        size, resources = sum(s.size for s in plan.sources.values()), plan.settings.resources
+        with LocalEngines(self.workspace, resources, size, self.display.say) as engines:
+            return tuple(run_steps(plan, until, self.workspace, engines, self.display))
+
+
+@contextmanager
+def opened(out: str | Path, quiet: bool) -> Iterator[Session]:
+    spark.java_version()
+    workspace = Workspace.create(out)
+    with workspace.locked(), Display(quiet) as display:
+        yield Session(workspace, display)
+
+
+def _models(steps: list[Step]) -> dict[str, Embed | Judge]:
+    models: list[Embed | Judge] = [Embed(**s.params["embed"]) for s in steps if s.stage == "embed"]
+    models += [Judge(**each["judge"]) for step in steps for each in step.params.get("judges", ())]
+    return {model.model_dump_json(): model for model in models}
+
+
+def _pinned(settings: Settings) -> Settings:
+    models = {"embed": hub.pinned(settings.embed), "judge": hub.pinned(settings.judge)}
+    return settings.model_copy(update=models)

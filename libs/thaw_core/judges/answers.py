@@ -1,0 +1,104 @@
+"""Every answer that the LLM has given, stored by the content of its question.
+
+Actors write immutable files into the table's folder. One process commits them, as they arrive
+and again at its next start, so an answer is safe as soon as its file is.
+"""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from thaw_core import tables
+from thaw_core.files import replacing
+from thaw_core.hashing import digest
+from thaw_core.settings import Judge
+from thaw_core.tasks import FORMAT
+
+ANSWERS = pa.schema(
+    {
+        **dict.fromkeys(["key", "judge", "model", "revision", "asking"], pa.string()),
+        **dict.fromkeys(["value", "mass", "tokens", "seconds"], pa.float64()),
+    }
+)
+WORDING_VERSION = 1
+"""Raise it with any change to how a question becomes a prompt."""
+_ABOUT_SPEED = re.compile("memory|max_num|eager|offload|swap|caching|chunked|parallel")
+
+
+class Answer(NamedTuple):
+    value: float
+    """A title's log-likelihood, or the log-odds of the letter A."""
+    mass: float
+    """The sum of the probabilities of a title's tokens: how many the model would have guessed."""
+    tokens: float
+    seconds: float
+    """Like `tokens`, its share of what the call cost."""
+
+
+def identity(judge: Judge) -> str:
+    """Everything besides the titles that decides an answer. Local engines agree, so they share."""
+    other = "choice_template" if judge.asking == "lift" else "lift_template"
+    options = {name: v for name, v in judge.vllm_options.items() if not _ABOUT_SPEED.search(name)}
+    settings = judge.model_dump(exclude={"engine", "vllm_options", other})
+    return digest([WORDING_VERSION, settings, options])
+
+
+class Answers:
+    """One judge's answers, as they were when `refresh` was last called, and those added here."""
+
+    def __init__(self, path: str, judge: Judge) -> None:
+        self.path, self.judge, self.identity = path, judge, identity(judge)
+        self.refresh()
+
+    def refresh(self) -> None:
+        snapshot, mine = tables.latest(self.path), pc.field("judge") == self.identity
+        columns = ["key", *Answer._fields]
+        rows = tables.read(snapshot, columns, mine) if snapshot else ANSWERS.empty_table()
+        rows = rows.sort_by([("key", "ascending"), ("value", "ascending")])
+        self._keys = rows["key"].to_numpy().astype("S24")
+        self._stored = np.column_stack([rows[name].to_numpy() for name in Answer._fields])
+        self._added: dict[str, Answer] = {}
+
+    def key(self, history: Sequence[str], option: Sequence[str]) -> str:
+        return digest([self.identity, history, option])
+
+    def get(self, key: str) -> Answer | None:
+        row = np.searchsorted(self._keys, key.encode())
+        if row < len(self._keys) and self._keys[row] == key.encode():
+            return Answer(*self._stored[row].tolist())
+        return self._added.get(key)
+
+    def add(self, answers: dict[str, Answer]) -> Path:
+        """Write these answers as a file of the table, for `commit`."""
+        self._added |= answers
+        shared = self.judge.model_dump(include={"model", "revision", "asking"})
+        rows = [
+            {"key": key, "judge": self.identity} | shared | answer._asdict()
+            for key, answer in answers.items()
+        ]
+        path = Path(self.path, f"answers-{uuid4()}.parquet")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft, draft.open("wb") as file:
+            pq.write_table(pa.Table.from_pylist(rows, ANSWERS), file)
+            file.flush()
+            os.fsync(file.fileno())
+        return path
+
+
+def commit(path: str, files: list[Path] | None = None) -> None:
+    """Add these files to the table, or by default all that have been written and not added."""
+    if files is None:
+        snapshot = tables.latest(path)
+        known = {Path(file).name for file in tables.dataset(snapshot).files} if snapshot else set()
+        files = [file for file in Path(path).glob("answers-*.parquet") if file.name not in known]
+    if files:
+        tables.commit_files(Path(path), files, ANSWERS, "append", json.dumps({"format": FORMAT}))

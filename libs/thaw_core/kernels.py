@@ -1,0 +1,28 @@
+"""Faster float32 linear layers for inference on a CPU.
+
+torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD's processors.
+oneDNN, which torch also ships, uses it everywhere.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class _Linear(nn.Module):
+    def __init__(self, plain: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = plain.weight, plain.bias
+
+    def forward(self, values: Tensor) -> Tensor:
+        return F.linear(values.contiguous().to_mkldnn(), self.weight, self.bias).to_dense()
+
+
+def use_onednn(model: nn.Module) -> nn.Module:
+    """The same model, changed in place where that helps. It can no longer be trained."""
+    if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        for parent in list(model.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.Linear and child.weight.dtype == torch.float32:
+                    setattr(parent, name, _Linear(child))
+    return model
