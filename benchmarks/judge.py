@@ -88,7 +88,7 @@ def main(items, count=24):
         print(
             f"{name}: {CANDIDATES * len(questions) / seconds:.1f} candidates/s "
             f"({totals.seconds['plain loop'] / seconds:.1f} times), "
-            f"{tokens / seconds:,.0f} tokens/s ({tokens / seconds / most_tokens:.0%} of the limit), "
+            f"{tokens / seconds:,.0f} tokens/s, {tokens / seconds / most_tokens:.0%} of the limit, "
             f"same order in {np.mean(np.equal(orders[name], orders['plain loop'])):.1%} of pairs"
         )
 

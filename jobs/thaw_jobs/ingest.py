@@ -1,6 +1,7 @@
 """Ingest: the log and the catalog as clean tables, and every dropped row with its reason.
 
 A refresh also has the tables of the last published lists as inputs, and adds the files to them.
+`similar` has no log.
 """
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -22,20 +23,24 @@ _STRAYS_IN_A_REFRESH = 10
 
 
 def run(spark: SparkSession, task: Task) -> None:
-    settings, roles = Ingest(**task.params["ingest"]), Events(**task.params["events"])
-    log, catalog = (Source(**task.params[kind]) for kind in ("interactions", "items"))
+    settings, catalog = Ingest(**task.params["ingest"]), Source(**task.params["items"])
     earlier = {name: delta.read(spark, task, name) for name in task.inputs}
     is_refresh, is_serving = "interactions" in earlier, task.params.get("is_serving", False)
 
     def read(source: Source) -> DataFrame:
-        return read_source(
-            spark, source, settings.columns, task.scratch_folder(source.kind)
-        ).cache()
+        scratch = task.scratch_folder(source.kind)
+        return read_source(spark, source, settings.columns, scratch).cache()
 
     with blaming(catalog):
         item_rows = checked_items(read(catalog), catalog, settings, is_serving).cache()
         of_items = tally(item_rows, catalog, settings, is_refresh)
     listed = item_rows.where("reason is null").select(*ITEM, F.lit(True).alias("is_listed"))
+    if "interactions" not in task.params:
+        delta.write(task, "items", listed)
+        delta.write(task, "rejected", rejected(item_rows, catalog))
+        tables.write_counts(task, "profile", of_items)
+        return
+    log, roles = Source(**task.params["interactions"]), Events(**task.params["events"])
     if is_refresh:
         listed = updated(earlier["items"], listed, task.params["is_whole_catalog"])
     with blaming(log):

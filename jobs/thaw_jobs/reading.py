@@ -76,6 +76,7 @@ def _csv(spark: SparkSession, layout: Layout, paths: list[str]) -> DataFrame:
         paths,
         StructType([StructField(name, StringType()) for name in [*names, BROKEN]]),
         sep=layout.delimiter,
+        lineSep=layout.line_end,
         header=layout.has_header,
         quote='"' if layout.is_quoted else "",
         escape='"',

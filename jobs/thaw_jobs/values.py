@@ -3,6 +3,7 @@
 import ast
 import html
 import re
+from unicodedata import normalize
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -17,6 +18,7 @@ _TAG = re.compile(
     r"(?:\s[^<>]*|/)?>",
     re.I,
 )
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _YES = ("true", "t", "yes", "y", "available", "instock", "active")
 _NO = ("false", "f", "no", "n", "unavailable", "outofstock", "soldout", "inactive", "discontinued")
 
@@ -62,7 +64,7 @@ def _clean_all(texts: pa.Array) -> pa.Array:
 def _clean(text: str) -> str:
     # Entities need their semicolon, or "Salt&notes" would lose its "&not".
     text = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), _unlisted(text))
-    return " ".join(_TAG.sub(" ", text).split())
+    return " ".join(_CONTROL.sub(" ", _TAG.sub(" ", normalize("NFC", text))).split())
 
 
 def _unlisted(text: str) -> str:

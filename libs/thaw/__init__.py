@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         load,
         recommend,
         refresh,
+        similar,
         status,
     )
 
@@ -31,6 +32,7 @@ __all__ = [
     "load",
     "recommend",
     "refresh",
+    "similar",
     "status",
 ]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from thaw import checkup, exporting, session, timings
-from thaw.chains import Pin, audit_plan, backtest_plan
+from thaw.chains import Pin, audit_plan, backtest_plan, similar_plan
 from thaw.config import gather, settings_from
 from thaw.display import Display
 from thaw.engines import spark
@@ -17,7 +17,7 @@ from thaw.plan import REPORT, Plan
 from thaw.serving import commands
 from thaw.shop import write_shop
 from thaw.workspace import Workspace
-from thaw_core import locations, tables
+from thaw_core import locations, sources, tables
 from thaw_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -122,6 +122,21 @@ def refresh(
     return Results(Workspace(out).path, commands.refresh(interactions, items, out, given, quiet))
 
 
+def similar(
+    items: Location,
+    out: Location,
+    *,
+    k: int | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> Results:
+    """Each item's k nearest others, by text alone: the `similar` table."""
+    chosen = settings_from(gather(config, settings or {}, {} if k is None else {"similar.k": k}))
+    described = session.apart_from(out, {"items": sources.describe("items", items, chosen.ingest)})
+    return _run(partial(similar_plan, chosen, described), out, None, quiet)
+
+
 def load(out: Location) -> "Model":
     """The model behind the published lists, to ask in this process."""
     from thaw.serving.loading import Model  # torch takes seconds to import
@@ -182,16 +197,16 @@ def status(out: Location) -> pd.DataFrame:
 
 
 def changed_sources(out: Location) -> list[str]:
-    """The input files that have changed since a backtest or an audit read them."""
+    """The input files that have changed since they were read."""
     return sorted({path for plan in Workspace.open(out).plans.values() for path in _changed(plan)})
 
 
 def _changed(plan: Plan) -> list[str]:
     """Published lists are meant to outlive their input, and an object store may be out of reach."""
-    sources = plan.sources.values() if plan.command in ("backtest", "audit") else ()
+    read = () if plan.command in ("recommend", "refresh") else plan.sources.values()
     return [
         source.path
-        for source in sources
+        for source in read
         if not (location := locations.Location(source.path)).is_remote
         and location.state not in ([], source.state)
     ]

@@ -1,11 +1,11 @@
-"""The stage graphs of a backtest and of an audit."""
+"""The stage graphs of `backtest`, `audit` and `similar`."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
 from thaw.config import variants
-from thaw.plan import REPORT, VALIDATION, Plan, Step, Tables
+from thaw.plan import CATALOG_ONLY, REPORT, VALIDATION, Plan, Step, Tables
 from thaw.stages import STAGES
 from thaw_core.hashing import digest
 from thaw_core.runs import RUNS, Run
@@ -53,6 +53,16 @@ def audit_plan(
     test, validation = chains.splits(data)
     chains.audit("", data | validation, test, settings.audit.pairs, others)
     plan.steps.sort(key=lambda step: list(STAGES).index(step.stage))
+    return plan
+
+
+def similar_plan(settings: Settings, sources: dict[str, Source], pin: Pin) -> Plan:
+    plan = Plan(command="similar", settings=pin(settings), sources=sources)
+    chains = Chains(plan, plan.settings, CATALOG_ONLY)
+    params = {"items": sources["items"].model_dump()} | chains.of("ingest")
+    data = pick(chains.step("ingest", "", params, {}, "items rejected profile"), "items")
+    data = data if settings.similar.method == "tfidf" else chains.embedded(data)
+    Chains(plan, plan.settings).step("similar", "", chains.of("similar", "seed"), data, "similar")
     return plan
 
 

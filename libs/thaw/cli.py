@@ -130,6 +130,16 @@ def refresh(
     printing.published(results.path)
 
 
+@app.command()
+def similar(items: Items, out: Out, k: K = None, config: Config = None, sets: Sets = None) -> None:
+    """List each item's nearest others, from their text alone."""
+    from thaw import api
+    from thaw.config import parse_assignments
+
+    api.similar(items, out, k=k, config=config, settings=parse_assignments(sets or []))
+    print(f"To save the lists: thaw export {shlex.quote(str(out))} similar --to similar.csv")
+
+
 def _show(results: "Results", until: str | None, heading: str) -> None:
     from thaw import printing
 

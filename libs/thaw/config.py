@@ -16,7 +16,7 @@ Values = dict[str, Any]
 """Settings by their dotted names."""
 
 
-_NOT_SWEPT = ("profile", "runs", "ingest", "events", "serving", "resources")
+_NOT_SWEPT = ("profile", "runs", "ingest", "events", "serving", "similar", "resources")
 _OPEN = "judge.vllm_options"
 """A setting whose own keys are not thaw's to know."""
 

@@ -104,17 +104,20 @@ def exposure(points: Snapshot, metrics: Snapshot, curves: Snapshot) -> Iterator[
 
 
 def profile(counts: dict[str, int]) -> Iterator[str]:
-    yield (
-        f"{counts['events']:,} events, {counts['users']:,} users, {counts['items']:,} items, "
-        f"{when(counts['first event'])} to {when(counts['last event'])}"
-    )
+    if "events" in counts:
+        yield (
+            f"{counts['events']:,} events, {counts['users']:,} users, {counts['items']:,} items, "
+            f"{when(counts['first event'])} to {when(counts['last event'])}"
+        )
+    else:
+        yield f"{counts['items rows']:,} catalog rows"
     gaps = ("items without a title", "events on unlisted items", "unavailable items")
     yield from (
         f"{name}: {n:,}"
         for name, n in counts.items()
         if n and (name in gaps or "dropped" in name or name.startswith("rows of type"))
     )
-    if counts["targets"] < counts["events"]:
+    if counts.get("targets") != counts.get("events"):
         yield f"{counts['targets']:,} events are targets, the others history: see events.targets."
 
 

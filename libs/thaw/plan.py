@@ -14,9 +14,10 @@ from thaw_core.sources import Source
 Tables = dict[str, str]
 """From a stage's name for a table to the table's name in the workspace."""
 
-Command = Literal["backtest", "audit", "recommend", "refresh"]
+Command = Literal["backtest", "audit", "recommend", "refresh", "similar"]
 
 VALIDATION = "validation/"
+CATALOG_ONLY = "catalog-only/"
 REPORT = "report.html"
 
 

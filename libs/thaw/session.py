@@ -38,6 +38,11 @@ def describe(
             "items", items, ingest, ["item_id"] if are_changes else None, are_changes
         ),
     }
+    return apart_from(out, described)
+
+
+def apart_from(out: str | Path, described: dict[str, Source]) -> dict[str, Source]:
+    """The same sources, unless thaw would read its own output."""
     for source in described.values():
         if Path(out).expanduser().resolve().is_relative_to(source.path):
             raise InputError(f"{out} lies within the input {source.path}: give --out another.")

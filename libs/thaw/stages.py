@@ -25,6 +25,7 @@ STAGES = {
     "evaluate": Stage("spark", 1),
     "report": Stage("none", 1),
     "publish": Stage("spark", 1),
+    "similar": Stage("spark", 1),
 }
-UNTIL = (*(name for name in STAGES if name not in ("audience", "publish")), "validate")
+UNTIL = (*(name for name in STAGES if name not in ("audience", "publish", "similar")), "validate")
 """Where a backtest can stop."""

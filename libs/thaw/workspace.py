@@ -10,7 +10,7 @@ from typing import Literal, Self, get_args
 
 from filelock import FileLock, Timeout
 
-from thaw.plan import VALIDATION, Command, Plan, Step
+from thaw.plan import CATALOG_ONLY, VALIDATION, Command, Plan, Step
 from thaw.release import PUBLISHED, Release, Version
 from thaw_core import tables
 from thaw_core.errors import InputError
@@ -150,7 +150,8 @@ class Workspace:
             scratch=str(self.scratch / f"{step.stage}-{fingerprint}"),
             answers=self.table(ANSWERS),
             known_vectors=[
-                self.table(f"{root}text_vectors") for root in ("refresh/", "serving/", "")
+                self.table(f"{root}text_vectors")
+                for root in ("refresh/", "serving/", CATALOG_ONLY, "")
             ],
             resources=resources,
         )
@@ -183,8 +184,9 @@ class Workspace:
                 columns = ("user_id", "vector") if name == "user_vectors" else None
                 return self.snapshot(release.tables[name]).model_copy(update={"columns": columns})
             known.update(shown)
-        if name == "audit" and name not in known and VALIDATION + name in known:
-            name = VALIDATION + name
+        # These stand in where no command has made the table of that very name.
+        stand_in = (VALIDATION if name == "audit" else CATALOG_ONLY) + name
+        name = stand_in if name not in known and stand_in in known else name
         if name not in known:
             nearest = get_close_matches(name, known, n=1, cutoff=0)[0]
             raise InputError(f"{self.path} has no table {name!r}: did you mean {nearest!r}?")

@@ -30,6 +30,8 @@ class Layout(BaseModel, frozen=True):
     is_guessed: bool = False
     """The user and the item may be either way round."""
     is_quoted: bool = True
+    line_end: str = "\n"
+    """A carriage return before it is trimmed as white space, so a file may mix the two."""
     skipped: int = 0
     """Bytes above the header."""
 
@@ -84,6 +86,7 @@ def csv_layout(
             delimiter=delimiter,
             header=tuple(names),
             is_quoted=not is_recbole,
+            line_end=_line_end(line),
             skipped=offset,
         )
     if not lines:
@@ -101,8 +104,17 @@ def csv_layout(
     match(header)
     header += ("",) * (len(first) - len(header))
     return Layout(
-        format="csv", delimiter=delimiter, header=header, has_header=False, is_guessed=not given
+        format="csv",
+        delimiter=delimiter,
+        header=header,
+        has_header=False,
+        is_guessed=not given,
+        line_end=_line_end(lines[0][1]),
     )
+
+
+def _line_end(line: bytes) -> str:
+    return "\r" if line.endswith(b"\r") else "\n"
 
 
 def _fields(line: bytes, delimiter: str | None = None) -> tuple[str, list[str]]:

@@ -251,6 +251,11 @@ class Serving(Section):
     """Items that launch later are not listed. By default, when the command starts."""
 
 
+class Similar(Section):
+    method: Literal["default", "tfidf", "sentence"] = "default"
+    k: Annotated[int, Field(ge=1, le=1000)] = 10
+
+
 class Resources(Section):
     """How work is spread. A change here reruns nothing."""
 
@@ -293,6 +298,7 @@ class Settings(Section):
     train: Train = Train()
     exposure: Exposure = Exposure()
     serving: Serving = Serving()
+    similar: Similar = Similar()
     resources: Resources = Resources()
     sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = {}
     """For each named setting, other values to try, one setting at a time."""

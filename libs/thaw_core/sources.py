@@ -132,7 +132,7 @@ def _layout(
         return Layout(format=form, header=tuple(f"{field.name} {field.type}" for field in schema))
     with location.open(path) as stream:
         start = stream.read(_START_BYTES)
-        if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:200]:
+        if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:4]:
             raise InputError(f"{path} is not UTF-8 text: save it as UTF-8.")
         if form == "json":
             layout = json_layout(path, start) if start.strip() else None

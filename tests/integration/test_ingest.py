@@ -35,6 +35,7 @@ def events_of(found):
 def as_json_and_a_saved_spreadsheet(folder):
     events = [(user, 7 if item == "7" else item, time.timestamp()) for user, item, time in EVENTS]
     rows = "".join(f'{item};"Title,\r\n""{item}"""\r\n' for item in IDS)
+    rows = rows.replace('"\r\n', '"\n', 1)
     return (
         write(folder / "log [1].jsonl.gz", json_lines(["userId", "itemId", "time"], events)),
         write(folder / "items.csv", f"\ufeffOur catalog\r\n\r\nITEM_ID;Title\r\n{rows};\r\n\r\n"),
@@ -85,7 +86,7 @@ def untidy(ingest, tmp_path_factory):
         ("a", "Salt &amp; <b>Pepper</b>&notes", [["Food", "Spice"]], "2014-01-02"),
         ("b", " ", [], None),
         ("c", None, [], None),
-        ("c", "<script>Never sold", [], None),
+        ("c", "<script>Never\x00sold cafe\u0301", [], None),
     ]
     catalog = json_lines(["item_id", "title", "categories", "launch_date"], items) + "{broken\n"
     files = write(folder / "log.csv.gz", HEADER + log), write(folder / "items.jsonl", catalog)
@@ -101,7 +102,7 @@ def test_the_catalog_is_every_item_of_either_file_once(untidy):
     assert rows_of(untidy["items"], "item_id", "title", "categories", "launched_at") == [
         ("a", "Salt & Pepper &notes", "Food, Spice", at(1388620800)),
         ("b", None, None, None),
-        ("c", "<script>Never sold", None, None),
+        ("c", "<script>Never sold café", None, None),
         ("unlisted", None, None, None),
     ]
 

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
 
 from thaw_core.models.catalog import Catalog
 from thaw_core.models.recommender import recency_weights, unit_length
-from thaw_core.models.words import tfidf
+from thaw_core.models.words import tfidf, unit_rows
 from thaw_core.ragged import Ragged
 
 TEXT_SIGNALS = ("vectors-mean", "vectors-max", "words-mean", "words-max")
@@ -33,9 +32,7 @@ class TextSimilarity:
     """
 
     def __init__(self, catalog: Catalog) -> None:
-        words = tfidf(catalog.texts)[0]
-        lengths = np.maximum(np.sqrt(words.power(2).sum(axis=1)), 1e-12)
-        self.vectors, self.words = catalog.text_vectors, sparse.diags_array(1 / lengths) @ words
+        self.vectors, self.words = catalog.text_vectors, unit_rows(tfidf(catalog.texts)[0])
         self.item_of = {name: n for n, name in enumerate(catalog.ids.to_pylist())}
 
     def gaps(

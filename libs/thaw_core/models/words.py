@@ -18,10 +18,10 @@ def words(text: str) -> list[str]:
     return re.findall(r"\w\w+", text.casefold())
 
 
-def shared_words(texts: list[str]) -> list[str]:
-    """The words of two texts or more: only those can make one item like another."""
+def shared_words(texts: list[str], least_texts: int = 2) -> list[str]:
+    """By default those of two texts or more: only they can make one item like another."""
     counts = Counter(word for text in texts for word in set(words(text)))
-    return sorted(word for word, count in counts.items() if count > 1)
+    return sorted(word for word, count in counts.items() if count >= least_texts)
 
 
 def bags(texts: list[str], vocabulary: list[str]) -> Ragged:
@@ -32,9 +32,9 @@ def bags(texts: list[str], vocabulary: list[str]) -> Ragged:
     return Ragged.of(values, np.array([len(bag) for bag in found], np.int64))
 
 
-def tfidf(texts: list[str]) -> tuple[sparse.csr_array, list[str]]:
+def tfidf(texts: list[str], least_texts: int = 2) -> tuple[sparse.csr_array, list[str]]:
     """[texts, words] TF-IDF weights, and those words."""
-    vocabulary = shared_words(texts)
+    vocabulary = shared_words(texts, least_texts)
     bag = bags(texts, vocabulary)
     shape = (len(texts), len(vocabulary))
     counts = sparse.coo_array((np.ones(len(bag.values)), (bag.owners, bag.values)), shape).tocsr()
@@ -42,6 +42,11 @@ def tfidf(texts: list[str]) -> tuple[sparse.csr_array, list[str]]:
     rarity = 1 + np.log((1 + sum(map(bool, texts))) / (1 + frequency))
     counts.data = (1 + np.log(counts.data)) * rarity[counts.indices]
     return counts, vocabulary
+
+
+def unit_rows(weights: sparse.csr_array) -> sparse.csr_array:
+    lengths = np.maximum(np.sqrt(weights.power(2).sum(axis=1)), 1e-12)
+    return sparse.diags_array(1 / lengths) @ weights
 
 
 def tfidf_sketch(texts: list[str]) -> NDArray[np.float64]:
