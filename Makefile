@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-VLLM_PYTHON ?= $(BIN)/python
+TEST_PYTHON ?= $(BIN)/python
 READY := .venv/.ready
 
 .PHONY: install demo test test-core test-slow test-vllm lint wheel pins
@@ -28,7 +28,7 @@ test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
 test-vllm:
-	PYTHONPATH=$(CURDIR)/libs:$(CURDIR)/jobs:$(CURDIR)/ray_workers $(VLLM_PYTHON) -m pytest tests/slow/test_vllm.py
+	PYTHONPATH=$(CURDIR)/libs:$(CURDIR)/jobs:$(CURDIR)/ray_workers $(TEST_PYTHON) -m pytest tests/slow/test_vllm.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

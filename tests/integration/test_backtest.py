@@ -15,6 +15,8 @@ import thaw
 from thaw import hub
 from thaw.api import DEMO_SETTINGS
 from thaw.engines import spark
+from thaw.serving.inheriting import for_recommend
+from thaw_core.cards import Card
 from thaw_core.settings import Embed
 
 RUNS = ["popular", "text-history", "sasrec-aug", "neumf-id", "default"]
@@ -147,6 +149,21 @@ def test_an_audit_pays_only_for_what_the_backtest_has_not_asked(verb, results, f
     assert rows.job_tokens["llm-choice"] > rows.job_tokens["llm"] > 0
     assert (answers.asking == "lift").sum() == len(results.table("answers"))
     assert answers.key.is_unique
+
+
+def test_recommend_takes_a_backtests_choices_and_leaves_it_be(verb, results, files, tmp_path):
+    out = shutil.copytree(results.path, tmp_path / "out")
+    served = verb("recommend", *files, out, backtest=out, settings={"runs": ["text-history"]})
+    assert not [step for step in served.ran if "validation" in step]
+    assert served.table("recommendations").user_id.nunique() == 1200
+    assert served.report.exists()
+    assert served.metrics.equals(results.metrics)
+    settings, chosen = for_recommend({}, out)
+    assert (settings.runs, settings.train.epochs) == (("default",), 2)
+    assert (
+        chosen.choice
+        == Card.model_validate_json(results.table("runs/default/model").card[0]).choice
+    )
 
 
 def test_a_changed_training_setting_retrains_and_does_not_judge(backtest, results, files, tmp_path):

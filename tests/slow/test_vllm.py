@@ -7,7 +7,6 @@ import sys
 import time
 from contextlib import suppress
 from importlib.util import find_spec
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -70,7 +69,9 @@ class TestServer(Contract):
         flags = f"--host 127.0.0.1 --port {port} --dtype float32 --served-model-name judge"
         flags += " --enforce-eager --kv-cache-memory-bytes 536870912 --max-model-len 1024"
         flags += " --gpu-memory-utilization 0.2"
-        command = [Path(sys.executable).with_name("vllm"), "serve", judge_folder, *flags.split()]
+        # What `vllm serve` runs. That command itself does not start in the CPU build.
+        module = "vllm.entrypoints.openai.api_server"
+        command = [sys.executable, "-m", module, "--model", judge_folder, *flags.split()]
         variables = os.environ | {"VLLM_API_KEY": "made-up", "VLLM_ENABLE_V1_MULTIPROCESSING": "1"}
         with subprocess.Popen(command, env=variables, start_new_session=True) as server:
             try:
@@ -79,10 +80,11 @@ class TestServer(Contract):
                         if requests.get(f"http://127.0.0.1:{port}/health").ok:
                             break
                     time.sleep(1)
+                assert server.poll() is None, "the server did not start"
                 with pytest.MonkeyPatch.context() as patch:
                     patch.setenv("THAW_API_KEY", "made-up")
                     judge = Judge(model="judge", engine="server", url=f"http://127.0.0.1:{port}/v1")
-                    yield start_engine(judge, Resources())
+                    yield start_engine(judge, Resources(server_retries=0))
             finally:
                 end_session(server.pid)
 

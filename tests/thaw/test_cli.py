@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from thaw.workspace import Workspace
+
 
 def thaw(*words, **variables):
     command = [sys.executable, "-m", "thaw", *map(str, words)]
@@ -74,3 +76,15 @@ def test_help_imports_nothing_heavy():
     assert "backtest" in result.stdout
     assert "typer" in imported
     assert not imported & {"numpy", "pandas", "pyarrow", "pydantic", "torch"}
+
+
+def test_a_refresh_before_any_recommend(files):
+    flags = [word for kind, path in files.items() for word in (f"--{kind}", path)]
+    out = Workspace.create(files["items"].parent / "out").path
+    assert_refused(thaw("refresh", *flags, "--out", out), "run thaw recommend first")
+
+
+def test_an_output_folder_within_the_input(files):
+    folder = files["items"].parent
+    files["interactions"].unlink()
+    assert_refused(thaw("similar", "--items", folder, "--out", folder / "out"), "within the input")

@@ -1,7 +1,8 @@
 import pandas as pd
 import pytest
 
-from thaw.report.verdict import ranked_runs, verdict
+from thaw.report.verdict import judge_note, ranked_runs, verdict
+from thaw_core.cards import Card, Choice
 
 
 def recalls(group, **by_run):
@@ -27,3 +28,15 @@ def test_the_verdict_claims_no_more_than_the_paired_interval(low, high, opening)
     gap = {"run": "a", "baseline": "b", "group": "all", "k": 50, "low": low, "high": high}
     gaps = pd.DataFrame([gap | {"difference": (low + high) / 2}])
     assert verdict(["a", "b"], True, recalls("cold", a=0.25, b=0.1), gaps).startswith(opening)
+
+
+@pytest.mark.parametrize(
+    ("weight", "is_trusted", "words"),
+    [(0, False, "better than chance"), (0, True, "added nothing"), (0.1, True, "by -1.0 points")],
+)
+def test_the_report_says_what_the_llm_was_worth(weight, is_trusted, words):
+    choice = Choice(epochs=1, preference_weight=weight)
+    card = Card(run="default", settings={}, max_history=1, choice=choice, files="")
+    gap = {"run": "default", "baseline": "default-no-llm", "group": "cold", "k": 50}
+    gaps = pd.DataFrame([gap | {"difference": -0.01, "low": -0.02, "high": 0.0}])
+    assert words in judge_note(card, is_trusted, gaps)

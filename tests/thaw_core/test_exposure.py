@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from thaw_core.exposure import Boost, Mixer, Point, boost_for, choose_level
+from thaw_core.serving import serving_boost
 from thaw_core.settings import Exposure
 from thaw_core.topk import Top, best
 
@@ -65,3 +66,12 @@ def test_the_level_is_the_highest_within_the_setting(exposure, level):
 )
 def test_a_curve_without_cold_items_or_warm_queries_chooses_nothing(curve):
     assert choose_level(curve, Exposure()) is None
+
+
+@pytest.mark.parametrize(("new_items", "share"), [(1, 0.025), (4, 0.1), (10, 0.2)])
+def test_a_few_new_items_are_not_pushed_into_every_served_list(new_items, share):
+    rng, items = np.random.default_rng(0), np.arange(100 + new_items, dtype=np.int32)
+    scores = rng.normal(size=(400, len(items))).astype(np.float32)
+    tops = best(scores[:, :100], items[:100], 10), best(scores[:, 100:], items[100:], 10)
+    _, is_new = Mixer(*tops).lists(serving_boost(0.2, new_items, tops))
+    assert is_new.mean() == pytest.approx(share)

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from toy import training_task
 
 from thaw_core import tables
-from thaw_core.cards import Card
+from thaw_core.cards import Card, Choice
 from thaw_core.models.blend import PRIOR
 from thaw_core.models.trained import new_backbone
 from thaw_core.training.fitting import Fitting
@@ -119,6 +119,15 @@ def test_a_refit_follows_what_validation_chose(split, tmp_path):
     refitted, same_data = trained(refit)
     assert refitted.choice == card.choice
     torch.testing.assert_close(same_data, weights, atol=0, rtol=0)
+
+
+def test_a_fit_follows_a_choice_that_it_is_given(split, tmp_path):
+    task, choice = (
+        training_task(tmp_path, split, "sasrec-id"),
+        Choice(epochs=1, preference_weight=0),
+    )
+    card, _ = trained(task.model_copy(update={"params": task.params | {"choice": dict(choice)}}))
+    assert (card.choice, card.trials) == (choice, [])
 
 
 def test_the_blend_learns_which_signals_matter(split, tmp_path):
