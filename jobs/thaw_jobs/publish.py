@@ -1,4 +1,4 @@
-"""Publish: each user's top N in one commit, unless far fewer users would have a list."""
+"""Publish: each user's top N in one commit, unless the lists would shrink a lot."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -33,12 +33,12 @@ def run(spark: SparkSession, task: Task) -> None:
     rows = recommendations(spark, task, lister, boost, serving.k).cache()
     found = rows.agg(F.count_if(F.col("rank") == 1), F.count("*"), F.count_if("is_new"))
     users, slots, new_slots = found.collect()[0]
-    require_coverage(task, users, serving)
+    require_coverage(task, users, slots, serving)
     delta.write(task, "recommendations", rows)
     tables.write(task, "fallback", lister.fallbacks([np.empty(0)], serving.k)[1])
     tables.write(task, "item_vectors", item_vectors(task, catalog, boost))
-    summary = {"users": users, "k": serving.k, "new_items": new_items, "level": level}
-    summary |= {"new_share": new_slots / max(1, slots)} | asdict(boost)
+    summary = {"users": users, "slots": slots, "k": serving.k, "new_items": new_items}
+    summary |= {"new_share": new_slots / max(1, slots), "level": level} | asdict(boost)
     tables.write(task, "published", pa.Table.from_pylist([summary]))
 
 
@@ -78,14 +78,17 @@ def recommendations(
     return known.union(strangers)
 
 
-def require_coverage(task: Task, users: int, serving: Serving) -> None:
+def require_coverage(task: Task, users: int, slots: int, serving: Serving) -> None:
+    """A catalog that is nearly all withdrawn still gives each user an item, so slots count too."""
     earlier = tables.latest(task.outputs["published"])
-    before = tables.read(earlier)["users"][0].as_py() if earlier else 0
-    if users < serving.min_coverage * before:
-        raise InputError(
-            f"The new lists would cover {users:,} users where the old ones cover {before:,}, so "
-            "the old ones are kept: check the files, or lower serving.min_coverage."
-        )
+    for old in tables.read(earlier).to_pylist() if earlier else ():
+        expected = old["slots"] * min(1, serving.k / old["k"])
+        if users < serving.min_coverage * old["users"] or slots < serving.min_coverage * expected:
+            raise InputError(
+                f"The new lists would give {users:,} users {slots:,} items, where the old ones "
+                f"give {old['users']:,} users {old['slots']:,}, so the old ones are kept: check "
+                "the files, or lower serving.min_coverage."
+            )
 
 
 def item_vectors(task: Task, catalog: pa.Table, boost: Boost) -> pa.Table:

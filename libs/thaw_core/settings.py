@@ -246,7 +246,7 @@ class Serving(Section):
     catalog: Literal["changes", "whole"] = "changes"
     """What a refresh's items file is. An item that a `whole` catalog lacks is withdrawn."""
     min_coverage: Fraction = 0.8
-    """The old lists are kept if the new ones have less than this share of their users."""
+    """The old lists are kept if the new ones have less than this share of their users or slots."""
     now: Time | None = None
     """Items that launch later are not listed. By default, when the command starts."""
 

@@ -145,9 +145,10 @@ def test_a_refresh_serves_a_new_item_by_its_title_and_takes_late_events(verb, sh
     assert verb("refresh", *shop.files("night", log, items)).ran == ()
 
 
-def test_a_refresh_that_would_empty_the_lists_changes_nothing(verb, shop):
+def test_a_refresh_that_would_all_but_empty_the_lists_changes_nothing(verb, shop):
+    """Only `fresh` would be left."""
     before, gone = shop.lists(), shop.items.assign(available=False)
-    with pytest.raises(thaw.InputError, match=r"cover 0 users.*old ones are kept"):
+    with pytest.raises(thaw.InputError, match=r"give \d+ users \d{3} items.*old ones are kept"):
         verb("refresh", *shop.files("bad", shop.log[:0], gone))
     pd.testing.assert_frame_equal(shop.lists(), before)
     assert len(thaw.load(shop.out).recommend([shop.best[3]])) == K
