@@ -72,6 +72,7 @@ def test_a_curve_without_cold_items_or_warm_queries_chooses_nothing(curve):
 def test_a_few_new_items_are_not_pushed_into_every_served_list(new_items, share):
     rng, items = np.random.default_rng(0), np.arange(100 + new_items, dtype=np.int32)
     scores = rng.normal(size=(400, len(items))).astype(np.float32)
+    scores[:, 100:] -= 1
     tops = best(scores[:, :100], items[:100], 10), best(scores[:, 100:], items[100:], 10)
     _, is_new = Mixer(*tops).lists(serving_boost(0.2, new_items, tops))
     assert is_new.mean() == pytest.approx(share)
