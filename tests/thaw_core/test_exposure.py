@@ -75,4 +75,5 @@ def test_a_few_new_items_are_not_pushed_into_every_served_list(new_items, share)
     scores[:, 100:] -= 1
     tops = best(scores[:, :100], items[:100], 10), best(scores[:, 100:], items[100:], 10)
     _, is_new = Mixer(*tops).lists(serving_boost(0.2, new_items, tops))
-    assert is_new.mean() == pytest.approx(share)
+    # The reach is found under a lower cap than the lists have, so it is met only roughly.
+    assert is_new.mean() == pytest.approx(share, rel=0.1)
