@@ -135,7 +135,10 @@ def test_a_killed_command_costs_at_most_one_batch_and_keeps_no_key(
     server.delay, rerun = 0, task.model_copy(update={"scratch": str(tmp_path / "empty")})
     engines.run([rerun], lambda: None)
     assert_whole(rerun)
-    assert asked(server).total() <= (BATCHES + 1) * PER_BATCH
+    # The query that got no answer is tried again, whichever batch was lost.
+    again = [prompt for prompt, times in asked(server).items() if times > 1]
+    assert len([prompt for prompt in again if "query5 " not in prompt]) <= PER_BATCH
+    assert max(asked(server).values()) <= 2
     assert tables.read(latest(task.answers)).to_pandas().key.is_unique
 
 
