@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 from thaw import hub
-from thaw_core.settings import Judge
+from thaw_core.settings import Embed, Judge
 
 pytest.register_assert_rewrite("engine_contract")
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -21,3 +21,10 @@ def plain(judge_folder):
     from engine_contract import Plain
 
     return Plain(judge_folder)
+
+
+@pytest.fixture(scope="session")
+def small_backbone():
+    """Settings for the first layer of the default text encoder."""
+    hub.require(Embed(), print)
+    return {"model": str(hub.folder(Embed())), "layers": 1}

@@ -8,11 +8,11 @@ from thaw_core.settings import Events, Ingest
 from thaw_core.sources import Source
 from thaw_jobs.reading import BROKEN, GUESSED
 from thaw_jobs.times import AMBIGUOUS, read_times
-from thaw_jobs.values import ID_LENGTH, TEXT_COLUMNS, as_flag, as_number, as_text
+from thaw_jobs.values import ID_LENGTH, TEXT_COLUMNS, as_flag, as_number, as_picture, as_text
 
 EVENT = ["user_id", "item_id", "timestamp"]
 ROLES = ["is_target", "is_history", "is_seen"]
-ITEM = ["item_id", *TEXT_COLUMNS, "launched_at", "is_available"]
+ITEM = ["item_id", *TEXT_COLUMNS, "launched_at", "is_available", "image"]
 
 EMPTY = "empty row"
 DUPLICATE = "duplicate"
@@ -83,6 +83,7 @@ def checked_items(raw: DataFrame, source: Source, settings: Ingest, is_serving: 
         *(as_text(name).alias(name) for name in TEXT_COLUMNS),
         launch.alias("launched_at"),
         is_available.alias("is_available"),
+        as_picture("image").alias("image"),
         _row(raw),
         F.coalesce(_no_row(raw), _no_id("item_id"), fault).alias("reason"),
     )

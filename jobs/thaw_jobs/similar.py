@@ -1,32 +1,52 @@
-"""Similar: for each item, the exact top K of the others by their text."""
+"""Similar: for each item, the exact top K of the others, or a varied K."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from thaw_core import tables
-from thaw_core.hashing import seed_of
-from thaw_core.models.catalog import Catalog
-from thaw_core.neighbours import SIMILAR, Neighbours
+from thaw_core import progress
 from thaw_core.settings import Similar
+from thaw_core.similar.diversity import Dial
+from thaw_core.similar.exploring import plain_explorer
+from thaw_core.similar.shelf import Shelf
 from thaw_core.tasks import Task
+from thaw_core.topk import NO_ITEM
 from thaw_jobs import delta
+
+SIMILAR = pa.schema(
+    {"item_id": pa.string(), "rank": pa.int32(), "similar_id": pa.string(), "score": pa.float32()}
+)
 
 
 def run(spark: SparkSession, task: Task) -> None:
-    settings, items = Similar(**task.params["similar"]), tables.read(task.inputs["items"])
-    keys = [seed_of(task.params["seed"], name) for name in items["item_id"].to_pylist()]
-    items = items.append_column("key", pa.array(keys, pa.int64())).sort_by("key")
-    vectors = task.inputs.get("text_vectors")
-    catalog = Catalog(items, tables.read(vectors) if vectors else None)
-    neighbours = spark.sparkContext.broadcast(Neighbours(catalog, settings.method))
+    settings, shelf = Similar(**task.params["similar"]), Shelf(task)
+    space = shelf.space(settings.method)
+    explorer = plain_explorer(settings.method, space, shelf.is_offered, shelf.seed)
+    if settings.exploration != "greedy" and not explorer.level and shelf.is_offered.sum() > 1:
+        trial = Dial(replace(explorer, way=settings.exploration)).at(settings.diversity)
+        explorer = trial.explorer
+        progress.tell(
+            task,
+            f"Exploring by {explorer.way} at level {explorer.level:.3g} gives "
+            f"{trial.diversity:.1f} distinct items in ten draws.",
+        )
+    shared = spark.sparkContext.broadcast((explorer, shelf.ids, shelf.has_text))
 
     def listed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        explorer, ids, has_text = shared.value
         for batch in batches:
-            yield from neighbours.value.of(batch["id"].to_numpy(), settings.k)
+            sources = batch["id"].to_numpy()
+            sources = sources[has_text[sources]]
+            items = explorer.lists(sources, settings.k)
+            rows, places = np.nonzero(items != NO_ITEM)
+            scores = explorer.space.paired(sources, items)[rows, places]
+            columns = [ids.take(sources[rows]), places + 1, ids.take(items[rows, places]), scores]
+            yield pa.record_batch(columns, names=SIMILAR.names).cast(SIMILAR)
 
-    rows = spark.range(len(catalog)).mapInArrow(listed, from_arrow_schema(SIMILAR))
+    rows = spark.range(len(space)).mapInArrow(listed, from_arrow_schema(SIMILAR))
     delta.write(task, "similar", rows)
-    neighbours.destroy()
+    shared.destroy()

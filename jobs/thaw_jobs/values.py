@@ -51,6 +51,13 @@ def as_flag(name: str) -> Column:
     )
 
 
+def as_picture(name: str) -> Column:
+    """The first web address of a value or of a list, or else a picture's file name."""
+    start = F.substring(name, 1, 2 * TEXT_LENGTH)
+    address = F.regexp_substr(start, F.lit(r"""https?://[^\s"'<>|]*[^\s"'<>|,;}\]]"""))
+    return F.coalesce(address, F.when(start.rlike(r"(?i)\.(avif|gif|jpe?g|png|webp)$"), start))
+
+
 def as_text(name: str) -> Column:
     """One line of plain text."""
     cleaned = F.arrow_udf(_clean_all, "string")  # type: ignore[call-overload]

@@ -1,7 +1,7 @@
 """The Python API. The command line is these verbs, and prints what they return."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from thaw import checkup, exporting, session, timings
-from thaw.chains import Pin, audit_plan, backtest_plan, similar_plan
+from thaw.chains import Pin, audit_plan, backtest_plan, unpinned
 from thaw.config import gather, settings_from
 from thaw.display import Display
 from thaw.engines import spark
-from thaw.plan import REPORT, Plan
+from thaw.plan import AGREEMENT_REPORT, REPORT, Plan
+from thaw.reviewing import REVIEW_PORT, REVIEW_VOTES
 from thaw.serving import commands
 from thaw.shop import write_shop
+from thaw.similarity import crowd as ground_truth
+from thaw.similarity.plans import agreement_plan, similar_plan
+from thaw.similarity.reading import Judged
 from thaw.workspace import Workspace
 from thaw_core import locations, sources, tables
 from thaw_core.errors import InputError
@@ -39,6 +43,7 @@ class Results:
     path: Location
     ran: tuple[str, ...] = ()
     """The steps that this call computed rather than skipped."""
+    page: str = REPORT
 
     def table(self, name: str) -> pd.DataFrame:
         """A whole table, in memory. `export` streams one that is too large for that."""
@@ -46,7 +51,7 @@ class Results:
 
     @property
     def report(self) -> Path:
-        return Path(self.path, REPORT)
+        return Path(self.path, self.page)
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -127,14 +132,51 @@ def similar(
     out: Location,
     *,
     k: int | None = None,
+    judgments: Location | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
 ) -> Results:
-    """Each item's k nearest others, by text alone: the `similar` table."""
-    chosen = settings_from(gather(config, settings or {}, {} if k is None else {"similar.k": k}))
+    """Each item's k nearest others, by text alone: the `similar` table. Also `tasks` to review.
+
+    With `judgments`, the lists are learned from them, and the tasks are where it is least sure.
+    """
+    learned = {} if judgments is None else {"similar.method": "feedback"}
+    given = gather(config, settings or {}, {} if k is None else {"similar.k": k})
+    chosen = settings_from(learned | given)
     described = session.apart_from(out, {"items": sources.describe("items", items, chosen.ingest)})
-    return _run(partial(similar_plan, chosen, described), out, None, quiet)
+    judged = None if judgments is None else Judged.at(judgments)
+    return _run(partial(similar_plan, chosen, described, judged), out, None, quiet)
+
+
+def agreement(
+    items: Location,
+    judgments: Location,
+    out: Location,
+    *,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> Results:
+    """How often each of the `methods` picks what a person picked: the `agreement` table."""
+    chosen = settings_from(gather(config, settings or {}))
+    described = session.apart_from(out, {"items": sources.describe("items", items, chosen.ingest)})
+    results = _run(
+        partial(agreement_plan, chosen, described, Judged.at(judgments)), out, None, quiet
+    )
+    return replace(results, page=AGREEMENT_REPORT)
+
+
+def review(out: Location, *, port: int = REVIEW_PORT, votes: int = REVIEW_VOTES) -> None:
+    """Serve the review page on loopback until interrupted. Each task gets this many `votes`."""
+    from thaw.reviewing.server import serve  # FastAPI is slow to import
+
+    serve(Workspace.open(out), port, votes)
+
+
+def crowd(out: Location, to: Location) -> list[Path]:
+    """Write the review tasks as a SageMaker Ground Truth input manifest, and its template."""
+    return ground_truth.write(Workspace.open(out), Path(to).expanduser().resolve())
 
 
 def load(out: Location) -> "Model":
@@ -145,7 +187,7 @@ def load(out: Location) -> "Model":
 
 
 def _run(make: Callable[[Pin], Plan], out: Location, until: str | None, quiet: bool) -> Results:
-    make(lambda settings: settings).until(until)  # refuse before anything is written
+    make(unpinned).until(until)  # refuse before anything is written
     with session.opened(out, quiet) as work:
         return Results(work.workspace.path, work.run(work.planned(make, until), until))
 

@@ -1,11 +1,11 @@
-"""The stage graphs of `backtest`, `audit` and `similar`."""
+"""The stage graphs of `backtest` and `audit`."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
-from thaw.config import variants
-from thaw.plan import CATALOG_ONLY, REPORT, VALIDATION, Plan, Step, Tables
+from thaw.config import NOT_OF_A_BACKTEST, variants
+from thaw.plan import REPORT, VALIDATION, Plan, Step, Tables
 from thaw.stages import STAGES
 from thaw_core.hashing import digest
 from thaw_core.runs import RUNS, Run
@@ -19,9 +19,11 @@ SPLIT = "catalog sequences queries non_queries moments counts"
 LOG = "interactions hidden items"
 
 
-def backtest_plan(
-    settings: Settings, sources: dict[str, Source], pin: Pin = lambda settings: settings
-) -> Plan:
+def unpinned(settings: Settings) -> Settings:
+    return settings
+
+
+def backtest_plan(settings: Settings, sources: dict[str, Source], pin: Pin = unpinned) -> Plan:
     plan = Plan(settings=pin(settings), sources=sources)
     main = Chains(plan, plan.settings)
     inputs, points = main.backtest(), []
@@ -29,15 +31,13 @@ def backtest_plan(
         table = Chains(plan, pin(changed), f"sweep/{name}/{_slug(value)}/").backtest()["metrics"]
         inputs[table] = table
         points.append({"setting": name, "value": str(value), "metrics": table})
-    shown = {key: value for key, value in main.values.items() if key != "resources"}
+    shown = {key: value for key, value in main.values.items() if key not in NOT_OF_A_BACKTEST}
     main.step("report", "", {"settings": shown, "sweep": points}, inputs, "sweep", (REPORT,))
     plan.steps.sort(key=lambda step: list(STAGES).index(step.stage))
     return plan
 
 
-def audit_plan(
-    settings: Settings, sources: dict[str, Source], pin: Pin = lambda settings: settings
-) -> Plan:
+def audit_plan(settings: Settings, sources: dict[str, Source], pin: Pin = unpinned) -> Plan:
     """The judge, the same model asked the other way, and each judge that is swept."""
     plan = Plan(command="audit", settings=pin(settings), sources=sources)
     chains, judge = Chains(plan, plan.settings), plan.settings.judge
@@ -53,16 +53,6 @@ def audit_plan(
     test, validation = chains.splits(data)
     chains.audit("", data | validation, test, settings.audit.pairs, others)
     plan.steps.sort(key=lambda step: list(STAGES).index(step.stage))
-    return plan
-
-
-def similar_plan(settings: Settings, sources: dict[str, Source], pin: Pin) -> Plan:
-    plan = Plan(command="similar", settings=pin(settings), sources=sources)
-    chains = Chains(plan, plan.settings, CATALOG_ONLY)
-    params = {"items": sources["items"].model_dump()} | chains.of("ingest")
-    data = pick(chains.step("ingest", "", params, {}, "items rejected profile"), "items")
-    data = data if settings.similar.method == "tfidf" else chains.embedded(data)
-    Chains(plan, plan.settings).step("similar", "", chains.of("similar", "seed"), data, "similar")
     return plan
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from thaw.reviewing import REVIEW_PORT, REVIEW_VOTES
 from thaw.stages import UNTIL
 from thaw_core.errors import InputError, StageError
 
@@ -30,6 +31,9 @@ Until = Annotated[
     str | None, typer.Option(metavar="STAGE", help=f"Stop after: {', '.join(UNTIL)}.")
 ]
 K = Annotated[int | None, typer.Option("-k", metavar="N", help="The length of each list.")]
+Judgments = typer.Option(
+    metavar="FILE", help="People's choices: a file, a crowd's manifest, or a reviewed DIR."
+)
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in TOML.")]
 Sets = Annotated[
     list[str] | None,
@@ -131,13 +135,63 @@ def refresh(
 
 
 @app.command()
-def similar(items: Items, out: Out, k: K = None, config: Config = None, sets: Sets = None) -> None:
-    """List each item's nearest others, from their text alone."""
+def similar(
+    items: Items,
+    out: Out,
+    k: K = None,
+    judgments: Annotated[str | None, Judgments] = None,
+    config: Config = None,
+    sets: Sets = None,
+) -> None:
+    """List each item's nearest others, from their text alone or also from people's choices."""
     from thaw import api
     from thaw.config import parse_assignments
 
-    api.similar(items, out, k=k, config=config, settings=parse_assignments(sets or []))
-    print(f"To save the lists: thaw export {shlex.quote(str(out))} similar --to similar.csv")
+    settings, folder = parse_assignments(sets or []), shlex.quote(str(out))
+    api.similar(items, out, k=k, judgments=judgments, config=config, settings=settings)
+    print(f"To save the lists: thaw export {folder} similar --to similar.csv")
+    print(f"To have people judge them: thaw review {folder}")
+
+
+@app.command()
+def agreement(
+    items: Items,
+    judgments: Annotated[str, Judgments],
+    out: Out,
+    config: Config = None,
+    sets: Sets = None,
+) -> None:
+    """Measure how often each item-to-item method picks what a person picked."""
+    from thaw import api, printing
+    from thaw.config import parse_assignments
+
+    settings = parse_assignments(sets or [])
+    results = api.agreement(items, judgments, out, config=config, settings=settings)
+    printing.agreement(results.table("agreement"), results.table("agreement_gaps"))
+    print(f"The report is {results.report}")
+
+
+@app.command()
+def review(
+    folder: Folder,
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes any free one.")] = REVIEW_PORT,
+    votes: Annotated[int, typer.Option(metavar="N", help="Reviewers for a task.")] = REVIEW_VOTES,
+) -> None:
+    """Serve a local page where people judge the lists of thaw similar."""
+    from thaw import api
+
+    api.review(folder, port=port, votes=votes)
+
+
+@app.command()
+def crowd(
+    folder: Folder,
+    to: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the two files go.")],
+) -> None:
+    """Write the review tasks for SageMaker Ground Truth: a manifest and its template."""
+    from thaw import api
+
+    print(*api.crowd(folder, to), sep="\n")
 
 
 def _show(results: "Results", until: str | None, heading: str) -> None:

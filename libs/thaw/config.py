@@ -16,7 +16,9 @@ Values = dict[str, Any]
 """Settings by their dotted names."""
 
 
-_NOT_SWEPT = ("profile", "runs", "ingest", "events", "serving", "similar", "resources")
+NOT_OF_A_BACKTEST = ("resources", "methods", "similar", "backbone", "tune", "review")
+"""No figure of a backtest depends on these."""
+_NOT_SWEPT = ("profile", "runs", "ingest", "events", "serving", *NOT_OF_A_BACKTEST)
 _OPEN = "judge.vllm_options"
 """A setting whose own keys are not thaw's to know."""
 

@@ -12,15 +12,16 @@ from thaw.machine import gpus, has_bfloat16
 from thaw_core.errors import InputError
 from thaw_core.hashing import digest
 from thaw_core.locations import Location
-from thaw_core.settings import Embed, Judge
+from thaw_core.settings import Backbone, Embed, Judge
 
-Model = TypeVar("Model", Embed, Judge)
+Pretrained = Backbone | Embed | Judge
+Model = TypeVar("Model", Backbone, Embed, Judge)
 
 _WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 _UNWANTED = ["onnx/*", "openvino/*", "original/*", "*_results.json", "*_state.json"]
 
 
-def folder(model: Embed | Judge) -> Path | None:
+def folder(model: Pretrained) -> Path | None:
     """Where the model's files are, if this machine has them all."""
     if (local := Path(model.model).expanduser()).is_dir():
         return local.resolve()
@@ -45,7 +46,7 @@ def pinned(model: Model) -> Model:
     return model.model_copy(update={"revision": found.name})
 
 
-def _is_served(model: Embed | Judge) -> bool:
+def _is_served(model: Pretrained) -> bool:
     return isinstance(model, Judge) and model.url is not None
 
 
@@ -59,7 +60,7 @@ def _settled(judge: Judge) -> Judge:
     return judge.model_copy(update={"engine": "server" if judge.url else engine, "dtype": dtype})
 
 
-def require(model: Embed | Judge, say: Callable[[str], None]) -> None:
+def require(model: Pretrained, say: Callable[[str], None]) -> None:
     if _is_served(model):
         return
     if isinstance(model, Judge) and model.engine == "vllm" and not find_spec("vllm"):
@@ -80,7 +81,7 @@ def require(model: Embed | Judge, say: Callable[[str], None]) -> None:
         )
 
 
-def _snapshot(model: Embed | Judge, local_files_only: bool) -> Path:
+def _snapshot(model: Pretrained, local_files_only: bool) -> Path:
     return Path(
         snapshot_download(
             model.model,

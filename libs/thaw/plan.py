@@ -14,11 +14,12 @@ from thaw_core.sources import Source
 Tables = dict[str, str]
 """From a stage's name for a table to the table's name in the workspace."""
 
-Command = Literal["backtest", "audit", "recommend", "refresh", "similar"]
+Command = Literal["backtest", "audit", "recommend", "refresh", "similar", "agreement"]
 
 VALIDATION = "validation/"
 CATALOG_ONLY = "catalog-only/"
 REPORT = "report.html"
+AGREEMENT_REPORT = "agreement.html"
 
 
 class Step(BaseModel, frozen=True):

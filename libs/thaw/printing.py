@@ -12,6 +12,7 @@ from rich.table import Table
 
 from thaw.checkup import Check
 from thaw.display import duration
+from thaw.similarity.wording import baseline_of, whose
 from thaw.workspace import Workspace
 from thaw_core import tables
 
@@ -90,6 +91,27 @@ def audit(rows: pd.DataFrame) -> None:
                 duration(row.job_seconds),
             ]
             for row in llms.itertuples()
+        ),
+    )
+
+
+def agreement(rows: pd.DataFrame, gaps: pd.DataFrame) -> None:
+    rows, first = rows.sort_values("agreement", ascending=False, kind="stable"), rows.iloc[0]
+    baseline = baseline_of(list(rows["method"]))
+    against = {
+        row.method: f"{row.difference:+.3f} ({row.low:+.3f} to {row.high:+.3f})"
+        for row in gaps[gaps["baseline"] == baseline].itertuples()
+    }
+    _print(
+        f"Agreement with {whose(first.labelled_by)} in {first.tasks:,} tasks, with 95% intervals",
+        ["method", "agreement", f"against {baseline}"],
+        (
+            [
+                row.method,
+                f"{row.agreement:.3f} ({row.low:.3f}-{row.high:.3f})",
+                against.get(row.method, ""),
+            ]
+            for row in rows.itertuples()
         ),
     )
 

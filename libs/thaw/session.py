@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thaw import hub
-from thaw.chains import Pin
+from thaw.chains import Pin, unpinned
 from thaw.display import Display
 from thaw.engines import spark
 from thaw.engines.local import LocalEngines
@@ -16,7 +16,7 @@ from thaw.workspace import Workspace
 from thaw_core import sources
 from thaw_core.columns import NEEDED
 from thaw_core.errors import InputError
-from thaw_core.settings import Embed, Judge, Settings
+from thaw_core.settings import Backbone, Embed, Judge, Settings
 from thaw_core.sources import Source
 
 
@@ -56,7 +56,7 @@ class Session:
 
     def planned(self, make: Callable[[Pin], Plan], until: str | None = None) -> Plan:
         """The plan, with the models that it needs fetched and pinned."""
-        for model in _models(make(lambda settings: settings).until(until)).values():
+        for model in _models(make(unpinned).until(until)).values():
             hub.require(model, self.display.say)
         return make(_pinned)
 
@@ -76,12 +76,17 @@ def opened(out: str | Path, quiet: bool) -> Iterator[Session]:
         yield Session(workspace, display)
 
 
-def _models(steps: list[Step]) -> dict[str, Embed | Judge]:
-    models: list[Embed | Judge] = [Embed(**s.params["embed"]) for s in steps if s.stage == "embed"]
+def _models(steps: list[Step]) -> dict[str, hub.Pretrained]:
+    models: list[hub.Pretrained] = [
+        section(**step.params[name])
+        for step in steps
+        for name, section in (("embed", Embed), ("backbone", Backbone))
+        if name in step.params
+    ]
     models += [Judge(**each["judge"]) for step in steps for each in step.params.get("judges", ())]
     return {model.model_dump_json(): model for model in models}
 
 
 def _pinned(settings: Settings) -> Settings:
-    models = {"embed": hub.pinned(settings.embed), "judge": hub.pinned(settings.judge)}
+    models = {name: hub.pinned(getattr(settings, name)) for name in ("embed", "judge", "backbone")}
     return settings.model_copy(update=models)

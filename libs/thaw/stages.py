@@ -9,9 +9,11 @@ class Stage:
     engine: Literal["spark", "ray", "none"]
     version: int
     """Part of the fingerprint. Raise it with any change to what the stage computes."""
+    package: str = "thaw"
+    """Where its module is, if it needs no engine."""
 
 
-STAGES = {
+_WITH_A_LOG = {
     "ingest": Stage("spark", 2),
     "split": Stage("spark", 2),
     "embed": Stage("ray", 2),
@@ -25,7 +27,16 @@ STAGES = {
     "evaluate": Stage("spark", 1),
     "report": Stage("none", 1),
     "publish": Stage("spark", 1),
-    "similar": Stage("spark", 1),
 }
-UNTIL = (*(name for name in STAGES if name not in ("audience", "publish", "similar")), "validate")
+_WITHOUT_A_LOG = {
+    "judgments": Stage("none", 1, "thaw.similarity"),
+    "tune": Stage("ray", 1),
+    "represent": Stage("ray", 1),
+    "similar": Stage("spark", 2),
+    "propose": Stage("none", 1, "thaw.similarity"),
+    "agreement": Stage("spark", 1),
+    "summary": Stage("none", 1, "thaw.similarity"),
+}
+STAGES = _WITH_A_LOG | _WITHOUT_A_LOG
+UNTIL = (*(name for name in _WITH_A_LOG if name not in ("audience", "publish")), "validate")
 """Where a backtest can stop."""

@@ -38,6 +38,10 @@ USUAL_NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         "description": ("description", "product_description"),
         "launched_at": ("launched_at", "launch_date", "launch_time", "available_from"),
         "available": ("available", "is_available", "availability", "in_stock", "is_active"),
+        "image": (
+            *("image", "image_url", "im_url", "image_link", "images"),
+            *("picture", "picture_url", "thumbnail", "poster"),
+        ),
     },
 }
 NEEDED: dict[Kind, tuple[str, ...]] = {

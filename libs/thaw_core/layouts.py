@@ -95,7 +95,8 @@ def csv_layout(
     header = given or (_guessed(first) if setting == "log_header" else None)
     if header is None:
         refusal = max(refusals, key=lambda each: each[0])[1]
-        raise InputError(f"{refusal} If it has no header, list its columns in ingest.{setting}.")
+        fix = f" If it has no header, list its columns in ingest.{setting}." if setting else ""
+        raise InputError(f"{refusal}{fix}")
     if len(header) > len(first) or any(first[len(header) :]):
         raise InputError(
             f"ingest.{setting} has {len(header)} names, and {file} has {len(first)} columns: "

@@ -22,6 +22,7 @@ from pydantic import (
 
 from thaw_core.errors import InputError
 from thaw_core.runs import RUNS
+from thaw_core.similar.methods import Method, Way
 
 LIST_LENGTH = 50
 CUTOFFS = (5, 10, 50)
@@ -75,6 +76,7 @@ class Columns(Section):
     available: str | None = None
     event_type: str | None = None
     rating: str | None = None
+    image: str | None = None
 
 
 class Ingest(Section):
@@ -252,8 +254,49 @@ class Serving(Section):
 
 
 class Similar(Section):
-    method: Literal["default", "tfidf", "sentence"] = "default"
+    method: Method = "default"
     k: Annotated[int, Field(ge=1, le=1000)] = 10
+    exploration: Way = "greedy"
+    diversity: Annotated[float, Field(ge=1, le=9)] = 3
+    """When exploring: the distinct items in ten draws of a list's first slot."""
+
+    @model_validator(mode="after")
+    def _has_spreads(self) -> Self:
+        if self.exploration == "thompson" and self.method != "varct":
+            raise InputError(
+                "Thompson sampling needs the spreads that only varct learns: set "
+                "similar.method=varct, or similar.exploration=noise."
+            )
+        return self
+
+
+class Backbone(Section):
+    """The encoder that `ct` and `varct` tune, and that the `bert` methods use as it is."""
+
+    model: str = "google/bert_uncased_L-2_H-128_A-2"
+    revision: str | None = None
+    layers: Annotated[int, Field(ge=0)] = 0
+    """How many of its first layers are kept. 0 keeps all."""
+    tokens: Annotated[int, Field(ge=4, le=512)] = 32
+    """A text is cut to this many."""
+
+
+class Tune(Section):
+    epochs: PositiveInt = 20
+    batch_texts: PositiveInt = 64
+    """Texts in a step, over all workers."""
+    learning_rate: PositiveFloat | None = None
+    """By default lower for a larger backbone."""
+    masked: Share = 0.15
+    """The share of tokens that `ct` hides and predicts."""
+    beta: NonNegativeFloat = 0.002
+    """The weight of `varct`'s KL term."""
+
+
+class Review(Section):
+    tasks: Annotated[int, Field(ge=1, le=10_000)] = 200
+    methods: tuple[Method, Method, Method, Method] | None = None
+    """Which propose the candidates. By default `similar.method` and three that cost nothing."""
 
 
 class Resources(Section):
@@ -279,7 +322,7 @@ class Resources(Section):
 
 class Settings(Section):
     profile: Literal["cpu", "gpu"] = "cpu"
-    """Sizes the judge's work. By default `gpu` where the machine has an NVIDIA GPU."""
+    """Sizes judging and tuning. By default `gpu` where the machine has an NVIDIA GPU."""
     seed: Seed = 0
     runs: Annotated[tuple[str, ...], Field(min_length=1)] = (
         "popular",
@@ -298,7 +341,18 @@ class Settings(Section):
     train: Train = Train()
     exposure: Exposure = Exposure()
     serving: Serving = Serving()
+    methods: Annotated[tuple[Method, ...], Field(min_length=1)] = (
+        "random",
+        "tfidf",
+        "bm25",
+        "sentence",
+        "default",
+    )
+    """Those that `agreement` compares."""
     similar: Similar = Similar()
+    backbone: Backbone = Backbone()
+    tune: Tune = Tune()
+    review: Review = Review()
     resources: Resources = Resources()
     sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = {}
     """For each named setting, other values to try, one setting at a time."""
@@ -327,4 +381,5 @@ class Settings(Section):
 GPU_PROFILE: dict[str, dict[str, Any]] = {
     "sample": {"max_queries": 0, "candidates": 2, "history": 10},
     "judge": {"model": "HuggingFaceTB/SmolLM3-3B"},
+    "backbone": {"model": "distilbert/distilbert-base-uncased"},
 }

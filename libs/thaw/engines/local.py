@@ -27,14 +27,15 @@ class LocalEngines(ExitStack):
         self.input_bytes = input_bytes
 
     def run(self, tasks: list[Task], tick: Callable[[], None]) -> None:
-        match STAGES[tasks[0].stage].engine:
+        stage = STAGES[tasks[0].stage]
+        match stage.engine:
             case "spark":
                 self._spark.run(tasks, tick)
             case "ray":
                 self._ray.run(tasks, tick)
             case "none":
                 for task in tasks:
-                    import_module(f"thaw.{task.stage}").run(task, self.workspace)
+                    import_module(f"{stage.package}.{task.stage}").run(task, self.workspace)
 
     @cached_property
     def _spark(self) -> Engine:

@@ -6,19 +6,17 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from thaw import notes, timings
-from thaw.display import duration
 from thaw.plan import REPORT
 from thaw.report import plots
 from thaw.report.examples import examples
+from thaw.report.rendering import render
 from thaw.report.verdict import at_list_length, judge_note, ranked_runs, verdict
 from thaw.shop import EVENTS_FILE
 from thaw.workspace import Workspace
 from thaw_core import tables
 from thaw_core.cards import Card
-from thaw_core.files import replacing
 from thaw_core.runs import RUNS
 from thaw_core.settings import Settings
 from thaw_core.tasks import Task
@@ -26,18 +24,7 @@ from thaw_core.tasks import Task
 
 def run(task: Task, workspace: Workspace) -> None:
     sweep = sweep_rows(task)
-    pages = Environment(
-        loader=PackageLoader("thaw.report", "."), autoescape=True, undefined=StrictUndefined
-    )
-    pages.filters |= {
-        "percent": _percent,
-        "count": "{:,}".format,
-        "duration": duration,
-        "when": notes.when,
-    }
-    page = pages.get_template("page.html").render(_contents(task, workspace, sweep.to_pandas()))
-    with replacing(workspace.path / REPORT) as draft:
-        draft.write_text(page, encoding="utf-8")
+    render("page.html", _contents(task, workspace, sweep.to_pandas()), workspace.path / REPORT)
     tables.write(task, "sweep", sweep)
 
 
@@ -105,7 +92,3 @@ def _stage_seconds(workspace: Workspace) -> dict[str, float]:
     for step in workspace.plans["backtest"].steps:
         totals[step.stage] += round(seconds.get(step.label) or 0)
     return {stage: total for stage, total in totals.items() if total}
-
-
-def _percent(share: float | None) -> str:
-    return "\N{EN DASH}" if share is None or pd.isna(share) else f"{100 * share:.1f}"

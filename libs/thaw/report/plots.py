@@ -34,6 +34,7 @@ _COLOURS = {
     "aug": "#e69f00",
     "shuffled": "#cc79a7",
 }
+_WAYS = {"epsilon": "#d55e00", "noise": "#009e73", "thompson": "#0b63c5"}
 
 
 def _line(run: str) -> dict[str, Any]:
@@ -95,5 +96,24 @@ def ablation(rows: pd.DataFrame, setting: str) -> Markup:
                 ylim=0,
                 xlim=(-0.5, len(values) - 0.5),
             )
+        figure.legend(loc="outside right upper")
+        return _svg(figure)
+
+
+def diversity(rows: pd.DataFrame) -> Markup:
+    """One method's agreement and relevance against its diversity, for each way of exploring."""
+    with _drawing(3.2) as figure:
+        left, right = figure.subplots(1, 2, sharex=True)
+        for way, line in rows.groupby("exploration", sort=False):
+            style = {"color": _WAYS[way], "marker": "o", "markersize": 4}
+            left.plot(line["diversity"], line["agreement"], **style)
+            left.fill_between(
+                line["diversity"], line["low"], line["high"], color=_WAYS[way], alpha=0.12, lw=0
+            )
+            right.plot(line["diversity"], line["relevance"], label=way, **style)
+        left.set(xlabel="distinct items in ten draws", ylabel="agreement")
+        right.set(
+            xlabel="distinct items in ten draws", ylabel="relevance of the draws", ylim=(0, 1)
+        )
         figure.legend(loc="outside right upper")
         return _svg(figure)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from deltalake import DeltaTable
 
 from thaw import hub, notes, session
-from thaw.chains import Pin
+from thaw.chains import Pin, unpinned
 from thaw.config import Values
 from thaw.plan import Command, Plan
 from thaw.release import Fit, Release, Version
@@ -100,7 +100,7 @@ def _planned(
         release, then = workspace.release, datetime.fromisoformat(params["audience"]["now"])
         is_published = release and release.command == command
         again = Basis(params["ingest"]["pinned"] if is_published else earlier, basis.now)
-        ingest = make(again, lambda settings: settings).steps[0]
+        ingest = make(again, unpinned).steps[0]
         if workspace.states([ingest]) == ["done"]:
             items = tables.latest(workspace.table(ingest.outputs["items"]))
             launch = pc.field("launched_at")

@@ -1,18 +1,15 @@
 """The training loop, which resumes from its last whole epoch."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from thaw_core.files import replacing
 from thaw_core.hashing import seed_of
 from thaw_core.models.backbone import BaseBackbone
+from thaw_core.training import checkpoints
 from thaw_core.training.objective import Objective
 from thaw_core.training.team import Team
 
@@ -36,7 +33,7 @@ class Fitting:
         self.scores: list[float] = []
         self.best = self._weights()
         if self.checkpoint.exists():
-            self._resume()
+            self.scores, self.best = checkpoints.resume(self.checkpoint, self.model, self.optimizer)
 
     @property
     def best_epoch(self) -> int:
@@ -56,7 +53,9 @@ class Fitting:
             if self.best_epoch == len(self.scores):
                 self.best = self._weights()
             if self.team.rank == 0:
-                self._save()
+                checkpoints.save(
+                    self.checkpoint, self.model, self.optimizer, self.scores, self.best
+                )
         self.model.load_state_dict(self.best)
 
     def _epoch(self, epoch: int) -> None:
@@ -71,25 +70,3 @@ class Fitting:
     def _weights(self) -> dict[str, Tensor]:
         weights = self.model.state_dict()
         return {name: value.to("cpu", copy=True).contiguous() for name, value in weights.items()}
-
-    def _save(self) -> None:
-        groups = {"now": self._weights(), "best": self.best, **self.optimizer.state_dict()["state"]}
-        tensors = {
-            f"{group}/{name}": value.contiguous()
-            for group, values in groups.items()
-            for name, value in values.items()
-        }
-        with replacing(self.checkpoint) as draft:
-            save_file(tensors, draft, {"scores": json.dumps(self.scores)})
-
-    def _resume(self) -> None:
-        groups: dict[str, dict[str, Tensor]] = {}
-        for path, value in load_file(self.checkpoint).items():
-            group, name = path.split("/")
-            groups.setdefault(group, {})[name] = value.clone()
-        with safe_open(self.checkpoint, "pt") as file:
-            self.scores = json.loads(file.metadata()["scores"])
-        self.model.load_state_dict(groups.pop("now"))
-        self.best = groups.pop("best")
-        state = {int(parameter): values for parameter, values in groups.items()}
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})

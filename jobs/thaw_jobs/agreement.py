@@ -1,0 +1,85 @@
+"""Agreement: each method against the judgments, and what each way of exploring costs."""
+
+from collections.abc import Iterator
+from itertools import permutations
+from typing import Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import SparkSession
+
+from thaw_core import tables
+from thaw_core.bootstrap import Estimate
+from thaw_core.similar import curves, feedback
+from thaw_core.similar.choices import Intervals
+from thaw_core.similar.exploring import Explorer
+from thaw_core.similar.methods import Way
+from thaw_core.similar.shelf import Shelf
+from thaw_core.tasks import Task
+
+Row = dict[str, Any]
+Curves = dict[tuple[str, Way], list[curves.Point]]
+
+
+def _schema(texts: str, numbers: str) -> pa.Schema:
+    return pa.schema(
+        dict.fromkeys(texts.split(), pa.string()) | dict.fromkeys(numbers.split(), pa.float64())
+    )
+
+
+GAPS = _schema("method baseline", "difference low high")
+DIVERSITY = _schema(
+    "method exploration",
+    "target diversity level relevance agreement low high gain gain_low gain_high",
+)
+
+
+def run(spark: SparkSession, task: Task) -> None:
+    shelf, methods, context = Shelf(task), task.params["methods"], spark.sparkContext
+    intervals, lines = Intervals(shelf.choices, shelf.seed), curves.explored(methods)
+    credits = context.parallelize(methods, len(methods)).map(lambda name: credit(task, name))
+    found = dict(zip(methods, map(intervals.mean, credits.collect()), strict=True))
+    lines = lines if shelf.is_offered.sum() > 1 else []
+    points = context.parallelize(lines, len(lines) or 1).map(lambda line: curve(task, *line))
+    drawn = dict(zip(lines, points.collect(), strict=True))
+    labels = tables.read(task.inputs["judgments"], ["labelled_by"])["labelled_by"].unique()
+    of_all = {"tasks": len(shelf.choices), "labelled_by": ", ".join(sorted(labels.to_pylist()))}
+    rows = [{"method": name} | _named(each, "agreement") | of_all for name, each in found.items()]
+    gaps = [
+        {"method": one, "baseline": other} | _named(found[one] - found[other], "difference")
+        for one, other in permutations(methods, 2)
+    ]
+    tables.write(task, "agreement", pa.Table.from_pylist(rows))
+    tables.write(task, "agreement_gaps", pa.Table.from_pylist(gaps, GAPS))
+    tables.write(task, "diversity", pa.Table.from_pylist([*_rows(drawn, intervals)], DIVERSITY))
+
+
+def credit(task: Task, method: str) -> NDArray:
+    shelf = Shelf(task)
+    choices = shelf.choices
+    if method == "feedback":
+        return choices.credit(feedback.held_out_scores(shelf.space("default"), choices))
+    return choices.credit(shelf.space(method).paired(choices.sources, choices.candidates))
+
+
+def curve(task: Task, method: str, way: Way) -> list[curves.Point]:
+    shelf = Shelf(task)
+    explorer = Explorer(shelf.space(method), shelf.is_offered, shelf.seed, way)
+    return curves.curve(explorer, shelf.choices, referee=shelf.space("tfidf"))
+
+
+def _rows(drawn: Curves, intervals: Intervals) -> Iterator[Row]:
+    """The gain is over epsilon-greedy on the same method, at the same diversity."""
+    for (method, way), points in drawn.items():
+        for point, plain in zip(points, drawn[method, "epsilon"], strict=True):
+            yield (
+                {"method": method, "exploration": way}
+                | vars(point)
+                | _named(intervals.mean(point.credit), "agreement")
+                | _named(intervals.mean(point.credit - plain.credit), "gain", "gain_")
+            )
+
+
+def _named(estimate: Estimate, name: str, prefix: str = "") -> Row:
+    low, high = estimate.interval
+    return {name: estimate.value, f"{prefix}low": low, f"{prefix}high": high}

@@ -1,0 +1,109 @@
+"""Judgments: the votes checked against the catalog, and merged into one choice for each task."""
+
+import ast
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from thaw.similarity.reading import Row, as_text, rows_at
+from thaw.similarity.wording import whose
+from thaw.workspace import Workspace
+from thaw_core import progress, tables
+from thaw_core.errors import InputError
+from thaw_core.similar.votes import PEOPLE, Vote, inattentive, merged
+from thaw_core.tasks import Task
+
+MAX_CANDIDATES = 16
+VOTES = pa.schema(
+    {
+        "query": pa.string(),
+        "candidates": pa.list_(pa.string()),
+        **dict.fromkeys(["choice", "reviewer", "labelled_by"], pa.string()),
+    }
+)
+REJECTED = pa.schema(dict.fromkeys(["reason", "row"], pa.string()))
+
+
+def run(task: Task, workspace: Workspace) -> None:
+    path = task.params["path"]
+    known = set(tables.read(task.inputs["items"], ["item_id"])["item_id"].to_pylist())
+    votes, broken = [], []
+    for row in rows_at(path):
+        if isinstance(vote := parsed(row, known), Vote):
+            votes.append(vote)
+        else:
+            broken.append((vote, as_text(row)))
+    if not votes or len(broken) > max(1, task.params["max_rejected"] * (len(votes) + len(broken))):
+        reason = Counter(reason for reason, _ in broken).most_common(1)[0][0]
+        example = next(row for its, row in broken if its == reason)
+        raise InputError(
+            f"{len(broken):,} of the {len(votes) + len(broken):,} rows of {path} are broken, most "
+            f"with '{reason}' as in {example[:150]!r}: mend those, or raise ingest.max_rejected."
+        )
+    votes, unused = usable(votes)
+    barred = inattentive(votes)
+    unused += [("its reviewer failed the checks", v) for v in votes if v.reviewer in barred]
+    judgments, reviewers = merged(votes)
+    if not len(judgments):
+        raise InputError(
+            f"{path} holds only attention checks, and answers of reviewers who failed them: "
+            "collect more."
+        )
+    dropped = broken + [(reason, as_text(vars(vote))) for reason, vote in unused]
+    labels = ", ".join(sorted({vote.labelled_by for vote in votes}))
+    progress.tell(task, f"{len(judgments):,} tasks, from {len(votes):,} votes: {whose(labels)}")
+    for reason, count in Counter(reason for reason, _ in dropped).items():
+        progress.tell(task, f"votes dropped: {reason}: {count:,}")
+    rejected = [dict(zip(REJECTED.names, each, strict=True)) for each in dropped]
+    tables.write(task, "votes", pa.Table.from_pylist(list(map(vars, votes)), VOTES))
+    tables.write(task, "rejected_votes", pa.Table.from_pylist(rejected, REJECTED))
+    tables.write(task, "reviewers", reviewers)
+    tables.write(task, "judgments", judgments)
+
+
+def parsed(row: Row, known: set[str]) -> Vote | str:
+    """The vote, or why the row is none."""
+    if isinstance(row, str):
+        return "malformed line"
+    listed = row.get("candidates")
+    if isinstance(listed, str):  # as a CSV file holds a list
+        with suppress(SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
+            listed = ast.literal_eval(listed)
+    if not isinstance(listed, list) or not 2 <= len(listed) <= MAX_CANDIDATES:
+        return f"candidates is not a list of 2 to {MAX_CANDIDATES} ids"
+    query, choice, *candidates = map(_id, (row.get("query"), row.get("choice"), *listed))
+    if "choice" not in row:
+        return "no choice"
+    if query not in known or not known.issuperset(candidates):
+        return "an item is not in the catalog"
+    if len(set(candidates)) < len(candidates):
+        return "a candidate is repeated"
+    choice = choice if choice in candidates else choice.removesuffix(".0")
+    if choice and choice not in candidates:
+        return "the choice is not a candidate"
+    reviewer, label = _id(row.get("reviewer")), _id(row.get("labelled_by")).lower()
+    return Vote(query, tuple(candidates), choice or None, reviewer or None, label or PEOPLE)
+
+
+def _id(value: Any) -> str:
+    """pandas stores a column of integers with a gap as floats."""
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return "" if value is None else str(int(value) if is_whole else value).strip()
+
+
+def usable(votes: list[Vote]) -> tuple[list[Vote], list[tuple[str, Vote]]]:
+    """The votes that count, and the others with their reasons. Row order changes neither."""
+    has_people = any(vote.labelled_by == PEOPLE for vote in votes)
+    kept, dropped, seen = [], [], set()
+    for vote in sorted(votes, key=repr):
+        key = vote.task, vote.reviewer
+        if has_people and vote.labelled_by != PEOPLE:
+            dropped.append(("not a person's", vote))
+        elif vote.reviewer and key in seen:
+            dropped.append(("its reviewer has another vote on the task", vote))
+        else:
+            kept.append(vote)
+            seen.add(key)
+    return kept, dropped

@@ -1,0 +1,81 @@
+"""A catalog with no log, and each method's space for it."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from thaw_core import tables
+from thaw_core.hashing import seed_of
+from thaw_core.models.catalog import item_texts
+from thaw_core.models.recommender import unit_length
+from thaw_core.models.words import tfidf, unit_rows
+from thaw_core.schemas import positions_in, to_matrix
+from thaw_core.similar import feedback, lexical
+from thaw_core.similar.choices import Choices
+from thaw_core.similar.methods import VECTORS
+from thaw_core.similar.space import Side, Space
+from thaw_core.tasks import Task
+
+SHARE_OF_WORDS = 0.7
+"""Of `default`'s score. The rest is the text vectors' cosine."""
+
+
+class Shelf:
+    """An item is its position in seeded-hash order, which settles ties."""
+
+    def __init__(self, task: Task) -> None:
+        self.inputs, self.seed = task.inputs, task.params["seed"]
+        items = tables.read(task.inputs["items"])
+        keys = [seed_of(self.seed, name) for name in items["item_id"].to_pylist()]
+        self.rows = items.take(pa.array(np.argsort(keys), pa.int64()))
+        self.ids, self.texts = self.rows["item_id"].combine_chunks(), item_texts(self.rows)
+        self.has_text = np.array([bool(text) for text in self.texts])
+        self.is_offered = self.has_text & self.rows["is_available"].fill_null(True).to_numpy()
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices.of(tables.read(self.inputs["judgments"]), self.ids)
+
+    def space(self, method: str) -> Space:
+        size = len(self.ids)
+        if method == "feedback":
+            return feedback.fitted(self.space("default"), self.choices)
+        if method == "bm25":
+            queries, documents = lexical.bm25(self.texts)
+            return Space(Side.of(size, queries), Side.of(size, documents))
+        words, vectors = None, None
+        if method == "tfidf":
+            words = unit_rows(tfidf(self.texts, least_texts=1)[0])
+        elif method == "bert":
+            vectors = self._matrix(method, "first")
+        elif method == "bert-layernorm":
+            first = self._matrix(method, "first")
+            vectors = unit_length(first - first.mean(axis=1, keepdims=True))
+        elif method == "default":
+            words = SHARE_OF_WORDS**0.5 * lexical.leading_stems(self.texts)
+            vectors = (1 - SHARE_OF_WORDS) ** 0.5 * half_whitened(self._matrix(method, "vector"))
+        elif method != "random":
+            vectors = self._matrix(method, "vector")
+        side = Side.of(size, words, vectors)
+        return Space(side, side, self._matrix(method, "spread") if method == "varct" else None)
+
+    def _matrix(self, method: str, column: str) -> NDArray[np.float64]:
+        """Zero for an item with no text."""
+        rows = tables.read(self.inputs[VECTORS[method]], ["item_id", column])
+        known = np.pad(to_matrix(rows[column]), ((0, 1), (0, 0 if len(rows) else 1)))
+        return known[positions_in(self.ids, rows["item_id"])].astype(np.float64)
+
+
+def half_whitened(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Unit vectors in which what the whole catalog shares, such as "is a grocery", counts less.
+
+    The catalog is taken to hold one more item for each dimension, spread evenly. So a small one,
+    whose few axes are its very topics, is left nearly as it is.
+    """
+    has_text, width = vectors.any(axis=1, keepdims=True), vectors.shape[1]
+    count = has_text.sum() + width
+    centred = (vectors - vectors.sum(axis=0) / count) * has_text
+    variances, axes = np.linalg.eigh((centred.T @ centred + np.eye(width)) / count)
+    return unit_length(centred @ (axes / variances**0.25))

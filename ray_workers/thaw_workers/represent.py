@@ -1,0 +1,60 @@
+"""Represent: each item's vector from the backbone, tuned or as it is."""
+
+from functools import partial
+
+import pyarrow as pa
+import torch
+
+from thaw_core import progress, tables
+from thaw_core.kernels import use_onednn
+from thaw_core.models.catalog import item_texts
+from thaw_core.schemas import to_lists
+from thaw_core.settings import Backbone
+from thaw_core.tasks import Task
+from thaw_core.tuning.encoder import Encoder
+from thaw_core.tuning.tuner import folder_of
+from thaw_workers.placement import place
+from thaw_workers.pool import work_through
+
+TEXTS_PER_PART, TEXTS_PER_BATCH = 1024, 64
+VECTORS = pa.schema(
+    {"item_id": pa.string(), **dict.fromkeys(["vector", "spread", "first"], pa.list_(pa.float32()))}
+)
+Job = tuple[int, list[tuple[str, str]]]
+"""A part's number, and its texts with their ids."""
+
+
+class Representer:
+    def __init__(self, parts: tables.Parts, device: str) -> None:
+        settings, tuned = (
+            Backbone(**parts.task.params["backbone"]),
+            parts.task.inputs.get("encoder"),
+        )
+        encoder = Encoder.load(folder_of(tuned), settings.tokens) if tuned else Encoder(settings)
+        self.parts, self.encoder = parts, encoder.to(device).eval()
+        if device == "cpu":
+            use_onednn(self.encoder)
+
+    def __call__(self, job: Job) -> None:
+        number, (texts, ids) = job[0], map(list, zip(*job[1], strict=True))
+        starts = range(0, len(texts), TEXTS_PER_BATCH)
+        found = [self.encoder.represent(texts[n : n + TEXTS_PER_BATCH]) for n in starts]
+        columns = {name: torch.cat([batch[name] for batch in found]) for name in found[0]}
+        lists = {name: to_lists(values.cpu().numpy()) for name, values in columns.items()}
+        self.parts.write(number, pa.table({"item_id": ids} | lists))
+
+
+def run(tasks: list[Task]) -> None:
+    for task in tasks:
+        rows, parts = tables.read(task.inputs["items"]), tables.Parts(task, "vectors", VECTORS)
+        items = zip(item_texts(rows), rows["item_id"].to_pylist(), strict=True)
+        texts = sorted((item for item in items if item[0]), key=lambda item: (len(item[0]), item))
+        count = -(-len(texts) // TEXTS_PER_PART)
+        jobs = [
+            (n, texts[n * TEXTS_PER_PART : (n + 1) * TEXTS_PER_PART]) for n in parts.missing(count)
+        ]
+        placement = place(task.resources.actors, cores_each=4)
+        start = partial(Representer, parts, placement.device)
+        for done, _ in enumerate(work_through(jobs, start, placement), start=1):
+            progress.report(task, done, len(jobs))
+        parts.commit(count)
