@@ -21,7 +21,7 @@ from thaw.similarity import crowd as ground_truth
 from thaw.similarity.plans import agreement_plan, similar_plan
 from thaw.similarity.reading import Judged
 from thaw.workspace import Workspace
-from thaw_core import locations, sources, tables
+from thaw_core import locations, tables
 from thaw_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ def similar(
     learned = {} if judgments is None else {"similar.method": "feedback"}
     given = gather(config, settings or {}, {} if k is None else {"similar.k": k})
     chosen = settings_from(learned | given)
-    described = session.apart_from(out, {"items": sources.describe("items", items, chosen.ingest)})
+    described = session.describe_catalog(items, chosen, out)
     judged = None if judgments is None else Judged.at(judgments)
     return _run(partial(similar_plan, chosen, described, judged), out, None, quiet)
 
@@ -160,7 +160,7 @@ def agreement(
 ) -> Results:
     """How often each of the `methods` picks what a person picked: the `agreement` table."""
     chosen = settings_from(gather(config, settings or {}))
-    described = session.apart_from(out, {"items": sources.describe("items", items, chosen.ingest)})
+    described = session.describe_catalog(items, chosen, out)
     results = _run(
         partial(agreement_plan, chosen, described, Judged.at(judgments)), out, None, quiet
     )
@@ -246,12 +246,14 @@ def changed_sources(out: Location) -> list[str]:
 def _changed(plan: Plan) -> list[str]:
     """Published lists are meant to outlive their input, and an object store may be out of reach."""
     read = () if plan.command in ("recommend", "refresh") else plan.sources.values()
-    return [
+    changed = [
         source.path
         for source in read
         if not (location := locations.Location(source.path)).is_remote
         and location.state not in ([], source.state)
     ]
+    judged = (Judged(**step.params) for step in plan.steps if step.stage == "judgments")
+    return changed + [each.path for each in judged if each.has_changed]
 
 
 def doctor() -> list[checkup.Check]:

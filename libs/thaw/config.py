@@ -91,8 +91,8 @@ def _require_known(name: str) -> None:
     known = [other for other in setting_names(Settings) if other != "sweep"]
     if name not in known and not name.startswith(f"{_OPEN}."):
         same_key = [other for other in known if other.endswith("." + name.split(".")[-1])]
-        nearest = get_close_matches(name, same_key or known, n=1, cutoff=0)[0]
-        raise InputError(f"There is no setting {name!r}: did you mean {nearest!r}?")
+        nearest = " or ".join(map(repr, same_key or get_close_matches(name, known, 1, cutoff=0)))
+        raise InputError(f"There is no setting {name!r}: did you mean {nearest}?")
 
 
 def setting_names(section: type[BaseModel], prefix: str = "") -> Iterator[str]:

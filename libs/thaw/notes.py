@@ -45,9 +45,9 @@ def judging_ahead(plan: Plan, steps: list[Step]) -> Iterator[str]:
 
 def after(task: Task) -> Iterator[str]:
     def output(name: str) -> Snapshot:
-        head = tables.head(task.outputs[name])
-        assert head
-        return Snapshot(path=task.outputs[name], version=head.version)
+        snapshot = tables.latest(task.outputs[name])
+        assert snapshot
+        return snapshot
 
     if task.stage == "ingest":
         yield from profile(tables.read_counts(output("profile")))

@@ -38,10 +38,14 @@ def describe(
             "items", items, ingest, ["item_id"] if are_changes else None, are_changes
         ),
     }
-    return apart_from(out, described)
+    return _apart_from(out, described)
 
 
-def apart_from(out: str | Path, described: dict[str, Source]) -> dict[str, Source]:
+def describe_catalog(items: str | Path, settings: Settings, out: str | Path) -> dict[str, Source]:
+    return _apart_from(out, {"items": sources.describe("items", items, settings.ingest)})
+
+
+def _apart_from(out: str | Path, described: dict[str, Source]) -> dict[str, Source]:
     """The same sources, unless thaw would read its own output."""
     for source in described.values():
         if Path(out).expanduser().resolve().is_relative_to(source.path):

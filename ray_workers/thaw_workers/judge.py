@@ -66,7 +66,8 @@ def run(tasks: list[Task]) -> None:
 
 def _judge(task: Task, replicas: Replicas) -> None:
     parts, (count, titles) = tables.Parts(task, "preferences", PREFERENCES), _survey(task)
-    if count and (reason := _reason_to_skip(task)):
+    reason = _reason_to_skip(task)
+    if count and reason:
         progress.tell(task, reason)
     elif missing := parts.missing(count):
         catalog, judge = Catalog.read(task), replicas.judge
@@ -86,7 +87,7 @@ def _judge(task: Task, replicas: Replicas) -> None:
         progress.tell(task, replicas.bill())
         if unanswered:
             progress.tell(task, f"Pairs left out, for want of an answer: {unanswered:,}")
-    parts.commit(0 if _reason_to_skip(task) else count)
+    parts.commit(0 if reason else count)
 
 
 def _reason_to_skip(task: Task) -> str | None:

@@ -75,6 +75,7 @@ def test_a_reviews_answers_score_every_method_and_are_not_called_peoples(shop, r
     assert (set(found.labelled_by), page.count("<svg")) == ({"automation"}, 2)
     assert "not people&#39;s" in page
     assert "&lt;b&gt;a test" in page
+    assert "in 0.0% of the tasks" in page
     assert shop("agreement", reviewed[0], more={"methods": methods}).ran == ()
 
 

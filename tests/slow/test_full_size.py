@@ -39,3 +39,13 @@ def test_beauty_agrees_with_the_reference_protocol(tmp_path):
     assert set(metrics["queries"]) == {36_234, 13_909, 36_234 + 13_909}
     for row in metrics.itertuples():
         assert row.recall == reference[row.run][f"{row.group}@{row.k}"]
+
+
+@pytest.mark.skipif(not (SHARED / "data/pantry").exists(), reason="../shared/data/pantry is absent")
+def test_pantry_agrees_with_the_published_baselines(tmp_path):
+    files = (SHARED / f"data/pantry/{name}.jsonl.gz" for name in ("items", "judgments"))
+    wanted = {"random": 0.205, "tfidf": 0.371, "bm25": 0.364}
+    results = thaw.agreement(*files, tmp_path / "out", settings={"methods": list(wanted)})
+    found = results.table("agreement").set_index("method")
+    assert found.agreement.to_dict() == pytest.approx(wanted, abs=0.005)
+    assert set(found.tasks) == {9862}

@@ -16,7 +16,9 @@ from playwright.sync_api import expect, sync_playwright
 from shelves import TITLES, reviewable
 
 import thaw
+from thaw.reviewing.desk import Desk
 from thaw.reviewing.store import Store
+from thaw.similarity.propose import proposed
 from thaw_core.errors import InputError
 
 HOSTILE = {name: f"<script>window.ran=1</script><b>{title}" for name, title in TITLES.items()}
@@ -188,3 +190,8 @@ def test_reviewers_at_once_are_blind_and_share_out_the_tasks(start, workspace):
     assert all(bool(image) == ("tent" in title) for title, image in pictures.items())
     image = next(filter(None, pictures.values()))
     assert requests.get(f"{server.url}/{image}", timeout=30).content.startswith(b"\x89PNG")
+
+
+def test_a_web_address_is_never_read_as_a_file(tmp_path):
+    tasks = proposed(reviewable(tmp_path, images=dict.fromkeys(TITLES, "http://../items.csv")))
+    assert Desk(tasks, None, 1, tmp_path).picture(tasks[0]["task"], 0) is None

@@ -186,3 +186,11 @@ def test_a_crowds_answers_come_back_as_the_items_that_they_named(job, judge):
 def test_a_manifest_reaches_only_its_own_jobs_answers(job, reference, cause):
     with pytest.raises(InputError, match=cause):
         Judged.at(job[2](lambda _: "1", reference))
+
+
+def test_only_other_votes_make_judgments_stale(tmp_path):
+    judged = Judged.at(written(tmp_path, ROWS))
+    written(tmp_path, ROWS[::-1])
+    assert not judged.has_changed
+    written(tmp_path, ROWS[:1])
+    assert judged.has_changed

@@ -119,3 +119,14 @@ def test_the_dial_finds_the_wanted_diversity(shelf, method, way):
     for wanted in (5, 3):
         draws = replace(dial.at(wanted).explorer, seed=7).firsts(dial.sources, 10)
         assert np.mean([len(set(row)) for row in draws]) == pytest.approx(wanted, abs=0.6)
+
+
+@pytest.mark.parametrize("method", ["tfidf", "bm25", "default", "varct"])
+@pytest.mark.parametrize("titles", [{"a": "tent"}, {"a": "x", "b": "y"}, {"a": "!", "b": None}])
+def test_a_catalog_with_hardly_any_items_or_words(tmp_path, method, titles):
+    shelf = shelf_of(tmp_path, titles)
+    for sources in (np.flatnonzero(shelf.has_text), np.empty(0, int)):
+        for each in (explorer(shelf, method), explorer(shelf, method, "noise", 1.0)):
+            lists = each.lists(sources, 5)
+            assert ((lists != NO_ITEM).sum(axis=1) == shelf.has_text.sum() - 1).all()
+            assert (np.isfinite(each.space.paired(sources, lists)) == (lists != NO_ITEM)).all()

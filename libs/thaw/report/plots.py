@@ -105,7 +105,8 @@ def diversity(rows: pd.DataFrame) -> Markup:
     with _drawing(3.2) as figure:
         left, right = figure.subplots(1, 2, sharex=True)
         for way, line in rows.groupby("exploration", sort=False):
-            style = {"color": _WAYS[way], "marker": "o", "markersize": 4}
+            style: dict[str, Any] = {"color": _WAYS[way], "marker": "o", "markersize": 4}
+            style["linestyle"] = "--" if way == "thompson" else "-"  # it may lie on noise's line
             left.plot(line["diversity"], line["agreement"], **style)
             left.fill_between(
                 line["diversity"], line["low"], line["high"], color=_WAYS[way], alpha=0.12, lw=0

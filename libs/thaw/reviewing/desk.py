@@ -1,7 +1,6 @@
 """Which task a reviewer sees next. Nothing that leaves here names a method or an item's id."""
 
 import os
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +9,7 @@ from pydantic import BaseModel, StringConstraints
 
 from thaw.reviewing.store import Store
 from thaw_core.hashing import digest
-from thaw_core.similar.proposing import CHECK_EVERY
+from thaw_core.similar.proposing import CHECK_EVERY, is_on_the_web
 from thaw_core.similar.votes import PEOPLE, Vote
 
 FIRST_CHECK = 4
@@ -60,7 +59,7 @@ class Desk:
 
     def picture(self, task: str, place: int) -> Path | None:
         name = self.tasks[task]["shown"][place]["image"]
-        if not name or "\0" in name:
+        if not name or "\0" in name or is_on_the_web(name):
             return None
         path = (self.folder / name).resolve()
         is_file = os.path.isfile(path)  # noqa: PTH113  Path.is_file raises if a name is too long
@@ -84,6 +83,6 @@ class Desk:
 
     def _shown(self, task: str, place: int) -> dict[str, str | None]:
         item = self.tasks[task]["shown"][place]
-        if re.match("https?://", item["image"] or ""):
+        if is_on_the_web(item["image"]):
             return item
         return item | {"image": f"picture/{task}/{place}" if self.picture(task, place) else None}

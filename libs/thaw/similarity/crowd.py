@@ -5,7 +5,6 @@ worker's answer.
 """
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
@@ -16,6 +15,7 @@ from thaw.workspace import Workspace
 from thaw_core.errors import InputError
 from thaw_core.files import replacing
 from thaw_core.locations import Location
+from thaw_core.similar.proposing import is_on_the_web
 from thaw_core.similar.votes import PEOPLE
 
 TEMPLATE = "template.liquid.html"
@@ -45,7 +45,7 @@ def write(workspace: Workspace, folder: Path) -> list[Path]:
 def _line(task: dict[str, Any]) -> dict[str, Any]:
     """Workers cannot see pictures that are files here."""
     source, *options = (
-        item | {"image": item["image"] if re.match("https?://", item["image"] or "") else None}
+        item | {"image": item["image"] if is_on_the_web(item["image"]) else None}
         for item in task["shown"]
     )
     line = {"source": source["title"], "image": source["image"], "options": options}

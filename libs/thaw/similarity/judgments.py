@@ -54,6 +54,8 @@ def run(task: Task, workspace: Workspace) -> None:
     dropped = broken + [(reason, as_text(vars(vote))) for reason, vote in unused]
     labels = ", ".join(sorted({vote.labelled_by for vote in votes}))
     progress.tell(task, f"{len(judgments):,} tasks, from {len(votes):,} votes: {whose(labels)}")
+    if checks := sum(vote.is_check for vote in votes):
+        progress.tell(task, f"votes on attention checks, which offer the source itself: {checks:,}")
     for reason, count in Counter(reason for reason, _ in dropped).items():
         progress.tell(task, f"votes dropped: {reason}: {count:,}")
     rejected = [dict(zip(REJECTED.names, each, strict=True)) for each in dropped]

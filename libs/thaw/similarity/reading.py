@@ -38,6 +38,14 @@ class Judged(BaseModel, frozen=True):
         path = Location.of(given).name
         return cls(path=path, state=digest(sorted(map(as_text, rows_at(path)))))
 
+    @property
+    def has_changed(self) -> bool:
+        """Votes that are out of reach or gone count as unchanged."""
+        try:
+            return not Location(self.path).is_remote and self.at(self.path) != self
+        except InputError:
+            return False
+
 
 def as_text(row: Row) -> str:
     return row if isinstance(row, str) else json.dumps(row, sort_keys=True, default=str)

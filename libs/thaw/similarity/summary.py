@@ -28,7 +28,7 @@ def run(task: Task, workspace: Workspace) -> None:
         "gaps": gaps,
         "baseline": baseline_of([row["method"] for row in rows]),
         "votes": len(read["votes"]),
-        "none": read["judgments"]["choice"].null_count / len(read["judgments"]),
+        "declined": read["judgments"]["choice"].null_count / len(read["judgments"]),
         "plots": {name: plots.diversity(its) for name, its in curves.groupby("method", sort=False)},
         "points": read["diversity"].to_pylist(),
         "reviewers": sorted(named, key=lambda row: -row["votes"])[:REVIEWERS_SHOWN],

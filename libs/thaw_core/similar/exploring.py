@@ -55,7 +55,7 @@ class Explorer:
     @property
     def _moves_vectors(self) -> bool:
         """Noise on sparse vectors would make them dense. It comes to noise on their scores."""
-        is_dense = self.space.source is self.space.candidate and not self.space.source.words.nnz
+        is_dense = self.space.source.vectors.size > 0 and not self.space.source.words.nnz
         return self.level > 0 and self.way != "epsilon" and is_dense
 
     def _draws(self, sources: NDArray, count: int) -> Iterator[tuple[int, slice, NDArray]]:

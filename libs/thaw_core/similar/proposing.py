@@ -30,6 +30,10 @@ TASKS = pa.schema(
 """`shown` is the source and then the candidates, as a reviewer sees them."""
 
 
+def is_on_the_web(image: str | None) -> bool:
+    return image is not None and image.startswith(("http://", "https://"))
+
+
 def propose(shelf: Shelf, methods: Sequence[str], count: int) -> pa.Table:
     """Up to `count` tasks, the most wanted first, and then the attention checks."""
     sources = np.flatnonzero(shelf.is_offered)
