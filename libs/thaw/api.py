@@ -161,10 +161,8 @@ def agreement(
     """How often each of the `methods` picks what a person picked: the `agreement` table."""
     chosen = settings_from(gather(config, settings or {}))
     described = session.describe_catalog(items, chosen, out)
-    results = _run(
-        partial(agreement_plan, chosen, described, Judged.at(judgments)), out, None, quiet
-    )
-    return replace(results, page=AGREEMENT_REPORT)
+    make = partial(agreement_plan, chosen, described, Judged.at(judgments))
+    return replace(_run(make, out, None, quiet), page=AGREEMENT_REPORT)
 
 
 def review(out: Location, *, port: int = REVIEW_PORT, votes: int = REVIEW_VOTES) -> None:

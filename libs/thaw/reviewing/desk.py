@@ -42,12 +42,12 @@ class Desk:
         view: dict[str, Any] = {
             "done": len(theirs),
             "total": len(theirs) + len(queue),
-            "task": None,
+            "last": theirs[-1] if theirs else None,
+            "task": queue[0] if queue else None,
         }
-        view |= {"last": theirs[-1] if theirs else None}
         if queue:
             places = [0, *(1 + n for n in self._order(reviewer, queue[0]))]
-            view |= {"task": queue[0], "items": [self._shown(queue[0], n) for n in places]}
+            view["items"] = [self._shown(queue[0], n) for n in places]
         return view
 
     def answer(self, reviewer: Reviewer, task: str, key: int) -> None:

@@ -35,11 +35,8 @@ def agreement_plan(
     settings: Settings, sources: dict[str, Source], judged: Judged, pin: Pin
 ) -> Plan:
     plan = Plan(command="agreement", settings=pin(settings), sources=sources)
-    chains, methods, items = (
-        Chains(plan, plan.settings),
-        [*dict.fromkeys(settings.methods)],
-        _items(plan),
-    )
+    chains, items = Chains(plan, plan.settings), _items(plan)
+    methods = list(dict.fromkeys(settings.methods))
     judgments = _judgments(chains, "", items, judged)
     inputs = _represented(plan, items, methods) | pick(judgments, "judgments")
     params, outputs = {"methods": methods} | chains.of("seed"), "agreement agreement_gaps diversity"
