@@ -79,3 +79,9 @@ def positions_in(
     ids, known = (pa.array(x, pa.string()) if isinstance(x, list) else x for x in (ids, known))
     found = pc.index_in(ids.cast(pa.string()), value_set=known.cast(pa.string()))
     return found.fill_null(-1).to_numpy(zero_copy_only=False).astype(np.int64)
+
+
+def vectors_of(ids: pa.Array | pa.ChunkedArray, rows: pa.Table, column: str) -> NDArray:
+    """[ids, length], from rows with an `item_id`. An id that has no row gets zeros."""
+    padded = np.pad(to_matrix(rows[column]), ((0, 1), (0, 0 if len(rows) else 1)))
+    return padded[positions_in(ids, rows["item_id"])]

@@ -99,7 +99,7 @@ def _groups(kind: Kind, location: Location, settings: Ingest, needed: Sequence[s
             f"Spark cannot read {location.name}, which holds a colon or has a hidden name: "
             "rename it."
         )
-    formats = {path: _FORMATS.get(_suffix(path)) for path in visible}
+    formats = {path: _FORMATS.get(format_suffix(path)) for path in visible}
     is_folder = not is_one_file and not location.is_glob
     if is_folder and visible and set(formats.values()) <= {"parquet", None}:
         if not location.is_remote:  # read as a whole, so that its partitions are columns
@@ -145,5 +145,5 @@ def _layout(
     return layout
 
 
-def _suffix(path: str) -> str:
+def format_suffix(path: str) -> str:
     return PurePosixPath(path.removesuffix(".gz")).suffix.lower()

@@ -8,7 +8,7 @@ import pyarrow as pa
 from thaw_core import progress, tables
 from thaw_core.hashing import digest
 from thaw_core.kernels import use_onednn
-from thaw_core.models.catalog import item_texts
+from thaw_core.models.catalog import texts_by_length
 from thaw_core.schemas import TEXT_VECTORS, positions_in, to_lists
 from thaw_core.settings import Embed
 from thaw_core.tasks import Task
@@ -61,10 +61,7 @@ def run(tasks: list[Task]) -> None:
 
 
 def _texts(task: Task) -> pa.Table:
-    """By length for little padding, then by id so that the batches are always the same."""
-    rows = tables.read(task.inputs["items"])
-    items = zip(rows["item_id"].to_pylist(), item_texts(rows), strict=True)
-    texts = sorted((item for item in items if item[1]), key=lambda item: (len(item[1]), item))
+    texts = texts_by_length(tables.read(task.inputs["items"]))
     return pa.Table.from_pylist(
         [
             {"item_id": name, "text": text, "key": digest([task.params["embed"], text])}

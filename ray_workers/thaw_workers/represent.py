@@ -7,7 +7,7 @@ import torch
 
 from thaw_core import progress, tables
 from thaw_core.kernels import use_onednn
-from thaw_core.models.catalog import item_texts
+from thaw_core.models.catalog import texts_by_length
 from thaw_core.schemas import to_lists
 from thaw_core.settings import Backbone
 from thaw_core.tasks import Task
@@ -21,22 +21,20 @@ VECTORS = pa.schema(
     {"item_id": pa.string(), **dict.fromkeys(["vector", "spread", "first"], pa.list_(pa.float32()))}
 )
 Job = tuple[int, list[tuple[str, str]]]
-"""A part's number, and its texts with their ids."""
+"""A part's number, and its ids with their texts."""
 
 
 class Representer:
     def __init__(self, parts: tables.Parts, device: str) -> None:
-        settings, tuned = (
-            Backbone(**parts.task.params["backbone"]),
-            parts.task.inputs.get("encoder"),
-        )
+        settings = Backbone(**parts.task.params["backbone"])
+        tuned = parts.task.inputs.get("encoder")
         encoder = Encoder.load(folder_of(tuned), settings.tokens) if tuned else Encoder(settings)
         self.parts, self.encoder = parts, encoder.to(device).eval()
         if device == "cpu":
             use_onednn(self.encoder)
 
     def __call__(self, job: Job) -> None:
-        number, (texts, ids) = job[0], map(list, zip(*job[1], strict=True))
+        number, (ids, texts) = job[0], map(list, zip(*job[1], strict=True))
         starts = range(0, len(texts), TEXTS_PER_BATCH)
         found = [self.encoder.represent(texts[n : n + TEXTS_PER_BATCH]) for n in starts]
         columns = {name: torch.cat([batch[name] for batch in found]) for name in found[0]}
@@ -46,9 +44,8 @@ class Representer:
 
 def run(tasks: list[Task]) -> None:
     for task in tasks:
-        rows, parts = tables.read(task.inputs["items"]), tables.Parts(task, "vectors", VECTORS)
-        items = zip(item_texts(rows), rows["item_id"].to_pylist(), strict=True)
-        texts = sorted((item for item in items if item[0]), key=lambda item: (len(item[0]), item))
+        texts = texts_by_length(tables.read(task.inputs["items"]))
+        parts = tables.Parts(task, "vectors", VECTORS)
         count = -(-len(texts) // TEXTS_PER_PART)
         jobs = [
             (n, texts[n * TEXTS_PER_PART : (n + 1) * TEXTS_PER_PART]) for n in parts.missing(count)

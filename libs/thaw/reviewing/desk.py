@@ -10,7 +10,7 @@ from pydantic import BaseModel, StringConstraints
 from thaw.reviewing.store import Store
 from thaw_core.hashing import digest
 from thaw_core.similar.proposing import CHECK_EVERY, is_on_the_web
-from thaw_core.similar.votes import PEOPLE, Vote
+from thaw_core.similar.votes import AUTOMATION, PEOPLE, Vote
 
 FIRST_CHECK = 4
 
@@ -22,7 +22,7 @@ class Reviewer(BaseModel):
 
     @property
     def label(self) -> str:
-        return "automation" if self.is_automated else PEOPLE
+        return AUTOMATION if self.is_automated else PEOPLE
 
 
 class Desk:

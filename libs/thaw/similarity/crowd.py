@@ -16,7 +16,7 @@ from thaw_core.errors import InputError
 from thaw_core.files import replacing
 from thaw_core.locations import Location
 from thaw_core.similar.proposing import is_on_the_web
-from thaw_core.similar.votes import PEOPLE
+from thaw_core.similar.votes import AUTOMATION, PEOPLE
 
 TEMPLATE = "template.liquid.html"
 NONE = "None of the above"
@@ -68,7 +68,7 @@ def votes(
                     f"{manifest} is from a job with a post-annotation Lambda, which hides the "
                     "workers' own answers: run the job without one."
                 )
-            label = PEOPLE if about.get("human-annotated") == "yes" else "automation"
+            label = PEOPLE if about.get("human-annotated") == "yes" else AUTOMATION
             if reference := about.get("worker-response-ref"):
                 for answer in _answers(location, manifest, str(reference)):
                     yield _vote(line, answer, label)

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
@@ -16,8 +16,9 @@ from thaw.similarity import crowd
 from thaw.workspace import Workspace
 from thaw_core.errors import InputError
 from thaw_core.hashing import digest
-from thaw_core.layouts import csv_layout
+from thaw_core.layouts import csv_layout, json_layout
 from thaw_core.locations import Location
+from thaw_core.sources import format_suffix
 
 Row = dict[str, Any] | str
 """With lower-case keys, or the text of a line that could not be parsed."""
@@ -94,7 +95,7 @@ def _rows(location: Location) -> Iterator[Row]:
             raise InputError(
                 f"{location.name} is over {MAX_BYTES // 2**20} MB, which is the limit."
             )
-        match PurePosixPath(file.path.removesuffix(".gz")).suffix.lower():
+        match format_suffix(file.path):
             case ".jsonl" | ".ndjson" | ".json":
                 yield from _json(file.path, content)
             case ".manifest":
@@ -113,8 +114,7 @@ def _rows(location: Location) -> Iterator[Row]:
 
 def _json(path: str, content: bytes) -> Iterator[Row]:
     text = content.decode("utf-8-sig")
-    if text.lstrip().startswith("["):
-        raise InputError(f"{path} is one JSON array: save it with one object on each line.")
+    json_layout(path, content)  # refuses an array
     for line in filter(str.strip, text.split("\n")):
         try:
             row = json.loads(line)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from thaw_core import tables
-from thaw_core.schemas import positions_in, to_matrix, to_micros
+from thaw_core.schemas import to_micros, vectors_of
 from thaw_core.tasks import Task
 
 DESCRIPTION_LENGTH = 200
@@ -25,6 +25,12 @@ def item_texts(items: pa.Table) -> list[str]:
         parts = title, brand, categories, description[:DESCRIPTION_LENGTH]
         texts.append(". ".join(filter(None, parts)))
     return texts
+
+
+def texts_by_length(items: pa.Table) -> list[tuple[str, str]]:
+    """Ids and texts: by length for little padding, then by id so that batches are always alike."""
+    named = zip(items["item_id"].to_pylist(), item_texts(items), strict=True)
+    return sorted((item for item in named if item[1]), key=lambda item: (len(item[1]), item))
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,4 @@ class Catalog:
     def text_vectors(self) -> NDArray[np.float32]:
         """[N, D], of unit length, or zero for an item with no text."""
         assert self.embedded is not None, "this run was planned without text vectors"
-        known = to_matrix(self.embedded["vector"])
-        padded = np.pad(known, ((0, 1), (0, 0 if len(known) else 1)))
-        return padded[positions_in(self.ids, self.embedded["item_id"])]
+        return vectors_of(self.ids, self.embedded, "vector")

@@ -32,15 +32,28 @@ def bags(texts: list[str], vocabulary: list[str]) -> Ragged:
     return Ragged.of(values, np.array([len(bag) for bag in found], np.int64))
 
 
-def tfidf(texts: list[str], least_texts: int = 2) -> tuple[sparse.csr_array, list[str]]:
-    """[texts, words] TF-IDF weights, and those words."""
+def word_counts(
+    texts: list[str], least_texts: int, half_life: float = np.inf
+) -> tuple[sparse.csr_array, list[str]]:
+    """[texts, words], and those words. A word counts half for every `half_life` words before it."""
     vocabulary = shared_words(texts, least_texts)
     bag = bags(texts, vocabulary)
-    shape = (len(texts), len(vocabulary))
-    counts = sparse.coo_array((np.ones(len(bag.values)), (bag.owners, bag.values)), shape).tocsr()
-    frequency = np.bincount(counts.indices, minlength=len(vocabulary))
-    rarity = 1 + np.log((1 + sum(map(bool, texts))) / (1 + frequency))
-    counts.data = (1 + np.log(counts.data)) * rarity[counts.indices]
+    entries = 0.5 ** (bag.positions / half_life), (bag.owners, bag.values)
+    return sparse.coo_array(entries, (len(texts), len(vocabulary))).tocsr(), vocabulary
+
+
+def texts_having(counts: sparse.csr_array) -> NDArray:
+    return np.bincount(counts.indices, minlength=counts.shape[1])
+
+
+def idf(counts: sparse.csr_array, texts: list[str]) -> NDArray:
+    return 1 + np.log((1 + sum(map(bool, texts))) / (1 + texts_having(counts)))
+
+
+def tfidf(texts: list[str], least_texts: int = 2) -> tuple[sparse.csr_array, list[str]]:
+    """[texts, words] TF-IDF weights, and those words."""
+    counts, vocabulary = word_counts(texts, least_texts)
+    counts.data = (1 + np.log(counts.data)) * idf(counts, texts)[counts.indices]
     return counts, vocabulary
 
 

@@ -44,13 +44,13 @@ class Explorer:
 
     def rescored(self, sources: NDArray, candidates: NDArray, count: int) -> Iterator[NDArray]:
         """Independent draws of the scores of each source's own candidates."""
+        if self._moves_vectors:
+            yield from (self._drawn(draw).paired(sources, candidates) for draw in range(count))
+            return
         plain = self.space.paired(sources, candidates)
         for draw in range(count):
-            if self._moves_vectors:
-                yield self._drawn(draw).paired(sources, candidates)
-            else:
-                shaken = self._shaken(plain, np.arange(len(sources)), draw)
-                yield np.where(candidates == NO_ITEM, -np.inf, shaken)
+            shaken = self._shaken(plain, np.arange(len(sources)), draw)
+            yield np.where(candidates == NO_ITEM, -np.inf, shaken)
 
     @property
     def _moves_vectors(self) -> bool:

@@ -11,7 +11,7 @@ from thaw_core.hashing import seed_of
 from thaw_core.models.catalog import item_texts
 from thaw_core.models.recommender import unit_length
 from thaw_core.models.words import tfidf, unit_rows
-from thaw_core.schemas import positions_in, to_matrix
+from thaw_core.schemas import vectors_of
 from thaw_core.similar import feedback, lexical
 from thaw_core.similar.choices import Choices
 from thaw_core.similar.methods import VECTORS
@@ -64,8 +64,7 @@ class Shelf:
     def _matrix(self, method: str, column: str) -> NDArray[np.float64]:
         """Zero for an item with no text."""
         rows = tables.read(self.inputs[VECTORS[method]], ["item_id", column])
-        known = np.pad(to_matrix(rows[column]), ((0, 1), (0, 0 if len(rows) else 1)))
-        return known[positions_in(self.ids, rows["item_id"])].astype(np.float64)
+        return vectors_of(self.ids, rows, column).astype(np.float64)
 
 
 def half_whitened(vectors: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from thaw_core.hashing import digest
 
-PEOPLE = "people"
+PEOPLE, AUTOMATION = "people", "automation"
 JUDGMENTS = pa.schema(
     {
         "task": pa.string(),
