@@ -37,7 +37,7 @@ def run(spark: SparkSession, task: Task) -> None:
         }
     )
     delta.write(task, "catalog", catalog)
-    delta.write(task, "moments", moments.sortWithinPartitions("draw"))
+    delta.write(task, "moments", moments, by="draw")
     delta.write(task, "strangers", users.where(F.size("history") == 0).drop("history"))
 
 

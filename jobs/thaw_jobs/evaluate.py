@@ -17,6 +17,7 @@ from thaw_core.topk import NO_ITEM
 from thaw_jobs import delta
 from thaw_jobs.curves import Probes, by_run, curves, operating_point
 from thaw_jobs.figures import figures
+from thaw_jobs.session import partitions
 
 _POINTS = pa.schema(
     {
@@ -37,7 +38,7 @@ def run(spark: SparkSession, task: Task) -> None:
     is_cold = catalog["is_cold"].to_numpy()
     each = (delta.read(spark, task, run).withColumn("run", F.lit(run)) for run in runs)
     shortlists = reduce(DataFrame.union, each).where("not is_probe")
-    shortlists = shortlists.coalesce(int(spark.conf.get("spark.sql.shuffle.partitions") or 1))
+    shortlists = shortlists.coalesce(partitions(spark))
     probes = {run: Probes(task.inputs[run]) for run in runs}
 
     curve_rows = curves(shortlists, probes, is_cold)

@@ -28,7 +28,7 @@ def run(spark: SparkSession, task: Task) -> None:
     is_refresh, is_serving = "interactions" in earlier, task.params.get("is_serving", False)
 
     def read(source: Source) -> DataFrame:
-        scratch = task.scratch_folder(source.kind)
+        scratch = task.in_scratch(source.kind)
         return read_source(spark, source, settings.columns, scratch).cache()
 
     with blaming(catalog):

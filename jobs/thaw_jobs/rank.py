@@ -1,62 +1,101 @@
 """Rank: the exact top K of the whole catalog for each moment, warm and cold items apart."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import SparkSession
+from numpy.typing import NDArray
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from thaw_core import progress, tables
 from thaw_core.schemas import SHORTLISTS, to_matrix, to_micros
-from thaw_core.scorers import scorer_from
+from thaw_core.scorers import Scorer, scorer_from
 from thaw_core.seen import MOMENT_ORDER
 from thaw_core.settings import LIST_LENGTH
-from thaw_core.shortlists import shortlists
-from thaw_core.tasks import Task
-from thaw_core.topk import Ranker
+from thaw_core.shortlists import shortlists, shortlists_by_blocks
+from thaw_core.tasks import Snapshot, Task
+from thaw_core.topk import BLOCK_ITEMS, Ranker
 from thaw_jobs import delta
 
-MOMENTS_PER_PARTITION = 10_000
+MOMENTS_PER_PARTITION = 20_000
+Batches = Iterator[pa.RecordBatch]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """A catalog without its vectors, which stay in their table until they are asked for."""
+
+    vectors: Snapshot
+    is_cold: NDArray[np.bool_]
+    launches: NDArray[np.int64]
+    scorer: Scorer
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        rows = tables.read(task.inputs["catalog"], ["item", "is_cold", "launched_at"])
+        rows = rows.sort_by("item")
+        parameters = {
+            row["name"]: np.reshape(row["values"], row["shape"])
+            for row in tables.read(task.inputs["scorer"]).to_pylist()
+        }
+        columns = rows["is_cold"].to_numpy(), to_micros(rows["launched_at"])
+        return cls(task.inputs["item_vectors"], *columns, scorer_from(parameters))
+
+    @property
+    def megabytes(self) -> float:
+        width = to_matrix(tables.dataset(self.vectors).head(1, fragment_readahead=1)["vector"]).size
+        return 4 * width * len(self.is_cold) / 2**20
+
+    def whole(self) -> Ranker:
+        return self._ranker(tables.read(self.vectors))
+
+    def blocks(self) -> Iterator[Ranker]:
+        batches = tables.dataset(self.vectors).to_batches(
+            batch_size=BLOCK_ITEMS, batch_readahead=1, fragment_readahead=1
+        )
+        return map(self._ranker, filter(len, batches))
+
+    def _ranker(self, rows: pa.Table | pa.RecordBatch) -> Ranker:
+        rows = rows.sort_by("item")
+        items, vectors = rows["item"].to_numpy(), to_matrix(rows["vector"])
+        return Ranker(vectors, self.is_cold[items], self.launches[items], self.scorer, items)
 
 
 def run(spark: SparkSession, task: Task) -> None:
     context, k = spark.sparkContext, task.params.get("k", LIST_LENGTH)
-    ranker, ranked = context.broadcast(read_ranker(task)), context.accumulator(0)
+    candidates, ranked = Candidates.of(task), context.accumulator(0)
+    is_whole = candidates.megabytes <= task.resources.broadcast_mb
+    shared = context.broadcast(candidates.whole() if is_whole else candidates)
 
-    def rank(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in shortlists(ranker.value, batches, k):
+    def rank(batches: Batches) -> Iterator[pa.RecordBatch]:
+        value = shared.value
+        if isinstance(value, Ranker):
+            found = shortlists(value, batches, k)
+        else:
+            found = shortlists_by_blocks(value.blocks, batches, k)
+        for batch in found:
             ranked.add(len(batch))
             yield batch
 
     total = tables.dataset(task.inputs["query_vectors"]).count_rows()
-    wave = int(spark.conf.get("spark.sql.shuffle.partitions") or 1)
-    lists = (
-        delta.read(spark, task, "query_vectors")
-        .repartition(wave * (total // (wave * MOMENTS_PER_PARTITION) + 1), "user_id")
-        .sortWithinPartitions(*MOMENT_ORDER)
-        .mapInArrow(rank, from_arrow_schema(SHORTLISTS))
-    )
+    lists = by_user(delta.read(spark, task, "query_vectors"), total, rank)
     with ThreadPoolExecutor(1) as background:
         writing = background.submit(delta.write, task, "shortlists", lists)
         while wait([writing], timeout=1).not_done:
             progress.report(task, ranked.value, total)
         writing.result()
-    ranker.destroy()
+    shared.destroy()
 
 
-def read_ranker(task: Task) -> Ranker:
-    catalog = tables.read(task.inputs["catalog"], ["item", "is_cold", "launched_at"]).sort_by(
-        "item"
-    )
-    parameters = {
-        row["name"]: np.reshape(row["values"], row["shape"])
-        for row in tables.read(task.inputs["scorer"]).to_pylist()
-    }
-    return Ranker(
-        to_matrix(tables.read(task.inputs["item_vectors"]).sort_by("item")["vector"]),
-        catalog["is_cold"].to_numpy(),
-        to_micros(catalog["launched_at"]),
-        scorer_from(parameters),
+def by_user(queries: DataFrame, total: int, rank: Callable[[Batches], Batches]) -> DataFrame:
+    """`rank` meets all of a user's moments together, in order."""
+    cores = queries.sparkSession.sparkContext.defaultParallelism
+    return (
+        queries.repartition(cores * max(1, -(-total // (cores * MOMENTS_PER_PARTITION))), "user_id")
+        .sortWithinPartitions(*MOMENT_ORDER)
+        .mapInArrow(rank, from_arrow_schema(SHORTLISTS))
     )

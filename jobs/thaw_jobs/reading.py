@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
-from pathlib import Path
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -17,6 +16,8 @@ from thaw_core.errors import InputError
 from thaw_core.layouts import LINE_BYTES, Layout
 from thaw_core.settings import Columns
 from thaw_core.sources import Source
+from thaw_core.storage import StoredPath
+from thaw_jobs.delta import for_hadoop
 from thaw_jobs.staging import staged
 from thaw_jobs.values import TEXT_COLUMNS, as_string
 
@@ -38,7 +39,9 @@ def blaming(source: Source) -> Iterator[None]:
         ) from error
 
 
-def read_source(spark: SparkSession, source: Source, columns: Columns, scratch: Path) -> DataFrame:
+def read_source(
+    spark: SparkSession, source: Source, columns: Columns, scratch: StoredPath
+) -> DataFrame:
     """All of thaw's columns, null where a file lacks one, and two marks.
 
     BROKEN is the text of a line that could not be parsed. GUESSED marks the rows of a file whose
@@ -55,6 +58,7 @@ def read_source(spark: SparkSession, source: Source, columns: Columns, scratch: 
 
 
 def _load(spark: SparkSession, layout: Layout, paths: list[str]) -> DataFrame:
+    paths = list(map(for_hadoop, paths))
     if layout.format == "delta":
         return spark.read.format("delta").load(paths[0])
     # Spark reads every path as a glob.

@@ -30,7 +30,7 @@ def run(spark: SparkSession, task: Task) -> None:
     pairs = with_candidates(queries, titled.where("is_cold"), settings.candidates).cache()
     batches = -(-pairs.count() // QUERIES_PER_BATCH)
     pairs = pairs.withColumn("batch", F.pmod(F.xxhash64("key"), F.lit(max(1, batches))))
-    delta.write(task, "pairs", pairs.sortWithinPartitions("batch"))
+    delta.write(task, "pairs", pairs, by="batch")
 
 
 def sampled_queries(

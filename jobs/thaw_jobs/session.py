@@ -1,7 +1,23 @@
-"""The Spark settings that the jobs' results depend on. Whoever launches Spark gives the rest."""
+"""The Spark settings that the jobs depend on. Whoever launches Spark gives the rest."""
+
+from pathlib import Path
 
 from pyspark.sql import SparkSession
 
+from thaw_core import s3, tables
+from thaw_core.errors import InputError
+from thaw_core.storage import StoredPath
+from thaw_core.tasks import Task
+
+PARTITION_BYTES = 2**25
+"""Of input as it is stored, which is a tenth or so of its size in memory."""
+_PARTITIONS = "spark.sql.shuffle.partitions"
+_CREDENTIALS = (
+    "org.apache.hadoop.fs.s3a.TemporaryAWSCredentialsProvider",
+    "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
+    # The variables, profiles and roles that Arrow and deltalake use too.
+    "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
+)
 _REQUIRED = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -24,4 +40,60 @@ _REQUIRED = {
 
 
 def session() -> SparkSession:
-    return SparkSession.builder.appName("thaw").config(map=dict(_REQUIRED)).getOrCreate()
+    if active := SparkSession.getActiveSession():
+        return active
+    spark = SparkSession.builder.appName("thaw").config(map=dict(_REQUIRED)).getOrCreate()
+    given = spark.sparkContext.getConf()
+    if not given.contains(snapshots := "spark.databricks.delta.snapshotPartitions"):
+        spark.conf.set(snapshots, "1")
+    hadoop = spark.sparkContext._jsc.hadoopConfiguration()
+    for name, value in _s3a_defaults().items():
+        if value and not given.contains(f"spark.hadoop.fs.s3a.{name}"):
+            hadoop.set(f"fs.s3a.{name}", value)
+    return spark
+
+
+def _s3a_defaults() -> dict[str, str | None]:
+    return {
+        "endpoint": s3.endpoint(),
+        "endpoint.region": s3.region(),
+        "path.style.access": s3.endpoint() and "true",
+        "aws.credentials.provider": ",".join(_CREDENTIALS),
+    }
+
+
+def prepare(spark: SparkSession, task: Task) -> None:
+    """Check that the executors share the folder, and size the shuffles to the task's input."""
+    if not StoredPath(task.scratch).is_remote and not is_local(spark):
+        (probe := task.in_scratch("probe")).write("")
+        if not executors_see(spark, [probe.text]):
+            raise InputError(
+                f"Spark's executors cannot see {task.scratch}: give --out a path that every node "
+                "has mounted, or an s3:// URL."
+            )
+    if not spark.sparkContext.getConf().contains(_PARTITIONS):
+        sources = (task.params.get(kind, {}) for kind in ("interactions", "items"))
+        size = sum(map(tables.size, task.inputs.values())) + sum(s.get("size", 0) for s in sources)
+        cores = spark.sparkContext.defaultParallelism
+        wanted = task.resources.partitions or cores * (size // (cores * PARTITION_BYTES) + 1)
+        spark.conf.set(_PARTITIONS, str(wanted))
+
+
+def partitions(spark: SparkSession) -> int:
+    return int(spark.conf.get(_PARTITIONS) or 1)
+
+
+def is_local(spark: SparkSession) -> bool:
+    return str(spark.sparkContext.master).startswith("local")
+
+
+def executors_see(spark: SparkSession, paths: list[str]) -> bool:
+    """Whether a task on each core finds these very files, and not others of their names."""
+    context, here = spark.sparkContext, _states(paths)
+    tasks = context.parallelize(range(cores := context.defaultParallelism), cores)
+    return all(tasks.map(lambda _: _states(paths) == here).collect())
+
+
+def _states(paths: list[str]) -> list[tuple[int, int] | None]:
+    found = (path.stat() if path.exists() else None for path in map(Path, paths))
+    return [state and (state.st_size, int(state.st_mtime)) for state in found]

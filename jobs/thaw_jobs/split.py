@@ -64,12 +64,12 @@ def run(spark: SparkSession, task: Task) -> None:
         probes(train, catalog, cut.time, settings, seed)
     )
     delta.write(task, "catalog", catalog)
-    delta.write(task, "sequences", sequences(train, cut, settings.max_history, seed))
+    delta.write(task, "sequences", sequences(train, cut, settings.max_history, seed), by="key")
     delta.write(task, "queries", queries.drop("reason"))
     delta.write(task, "non_queries", tested.where("reason is not null"))
     # Workers read a range of `draw`, and with it whole users.
     moments = moments.withColumn("draw", uniform(keyed(seed, "draw", "user_id")))
-    delta.write(task, "moments", moments.sortWithinPartitions("draw"))
+    delta.write(task, "moments", moments, by="draw")
     tables.write_counts(task, "counts", counts)
 
 

@@ -1,26 +1,33 @@
-"""Input files as Spark can read them: on a file system, UTF-8, and starting at their header."""
+"""Input files as Spark can read them: within its reach, UTF-8, and starting at their header."""
 
 import codecs
 import shutil
 from pathlib import Path
 
-import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from thaw_core.errors import InputError
 from thaw_core.layouts import LINE_BYTES, too_long
 from thaw_core.locations import Location
 from thaw_core.sources import Group, Source
+from thaw_core.storage import S3, StoredPath
+from thaw_jobs.session import executors_see, is_local
 
 
-def staged(spark: SparkSession, source: Source, group: Group, folder: Path) -> list[str]:
+def staged(spark: SparkSession, source: Source, group: Group, folder: StoredPath) -> list[str]:
     """The paths to read. Files are copied into `folder` only if they cannot be read in place."""
     location, skipped = Location(source.path), group.layout.skipped
-    paths = group.files or [source.path]
-    if location.is_remote or skipped:
-        files = group.files or [file.path for file in location.files]
+    files = group.files or [file.path for file in location.files]
+    if location.is_remote:  # Spark has the S3 jars just when the output is there
+        is_in_reach = folder.is_remote and source.path.startswith(S3)
+        paths = [S3 + file for file in group.files] or [source.path]
+    else:
+        is_in_reach = is_local(spark) or executors_see(spark, files)
+        paths = group.files or [source.path]
+    if skipped or not is_in_reach:
+        folder.remove_folder()
         copies = [_copy(location, file, skipped, folder) for file in files]
-        paths = copies if group.files else [str(folder)]
+        paths = copies if group.files else [folder.text]
     if group.layout.format not in ("parquet", "delta"):
         named = spark.sparkContext.parallelize(list(zip(paths, group.files, strict=True)))
         if faults := named.map(lambda file: text_fault(*file)).filter(bool).collect():
@@ -28,14 +35,18 @@ def staged(spark: SparkSession, source: Source, group: Group, folder: Path) -> l
     return paths
 
 
-def _copy(location: Location, file: str, skipped: int, folder: Path) -> str:
+def _copy(location: Location, file: str, skipped: int, folder: StoredPath) -> str:
     name = location.within(file)
-    copy = folder / (f"{name}.txt" if skipped else name)
-    if not copy.resolve().is_relative_to(folder.resolve()):
+    if ".." in Path(name).parts:
         raise InputError(f"{location.name} holds an object named {name}: rename it.")
-    copy.parent.mkdir(parents=True, exist_ok=True)
+    copy = folder / (f"{name}.txt" if skipped else name)
+    if not copy.is_remote:
+        Path(copy.text).parent.mkdir(parents=True, exist_ok=True)
     try:
-        with location.open(file, unpack=skipped > 0) as stream, copy.open("wb") as output:
+        with (
+            location.open(file, unpack=skipped > 0) as stream,
+            copy.system.open_output_stream(copy.key, compression=None) as output,
+        ):
             stream.read(skipped)
             shutil.copyfileobj(stream, output, 2**22)
     except OSError as error:
@@ -50,8 +61,9 @@ def text_fault(path: str, name: str) -> str:
     would hold a line of any length in memory.
     """
     decoder, lines, open_line = codecs.getincrementaldecoder("utf-8")(), 1, 0
+    file = StoredPath(path)
     try:
-        with pa.input_stream(path) as stream:
+        with file.system.open_input_stream(file.key) as stream:
             while chunk := stream.read(LINE_BYTES // 8):
                 decoder.decode(chunk)
                 ends = [end for end in map(chunk.find, b"\n\r") if end >= 0]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         refresh,
         review,
         similar,
+        stage,
         status,
     )
 
@@ -39,6 +40,7 @@ __all__ = [
     "refresh",
     "review",
     "similar",
+    "stage",
     "status",
 ]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from thaw import checkup, exporting, session, timings
+from thaw import checkup, exporting, scheduling, session, timings
 from thaw.chains import Pin, audit_plan, backtest_plan, unpinned
 from thaw.config import gather, settings_from
 from thaw.display import Display
@@ -23,6 +23,7 @@ from thaw.similarity.reading import Judged
 from thaw.workspace import Workspace
 from thaw_core import locations, tables
 from thaw_core.errors import InputError
+from thaw_core.storage import StoredPath
 
 if TYPE_CHECKING:
     from thaw.serving.loading import Model
@@ -50,8 +51,10 @@ class Results:
         return tables.read(Workspace.open(self.path).current(name)).to_pandas()
 
     @property
-    def report(self) -> Path:
-        return Path(self.path, self.page)
+    def report(self) -> Location:
+        """A Path, or the URL if the folder is on S3."""
+        page = StoredPath.of(self.path) / self.page
+        return page.text if page.is_remote else Path(self.path, self.page)
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -75,6 +78,13 @@ def backtest(
     chosen = settings_from(gather(config, settings or {}))
     described = session.describe(interactions, items, chosen, out)
     return _run(partial(backtest_plan, chosen, described), out, until, quiet)
+
+
+def stage(out: Location, name: str, *, quiet: bool = False) -> Results:
+    """Run one stage of the backtest that is planned in `out`, on the engine that launched this."""
+    if changed := changed_sources(out) if name == "ingest" else None:
+        raise InputError(f"{changed[0]} has changed since it was planned: plan the backtest again.")
+    return Results(Workspace(out).path.for_users, scheduling.run_stage(out, name, quiet))
 
 
 def audit(
@@ -109,7 +119,7 @@ def recommend(
     """
     given = gather(config, settings or {}, {} if k is None else {"serving.k": k})
     ran = commands.recommend(interactions, items, out, backtest, given, quiet)
-    return Results(Workspace(out).path, ran)
+    return Results(Workspace(out).path.for_users, ran)
 
 
 def refresh(
@@ -124,7 +134,9 @@ def refresh(
 ) -> Results:
     """Add these events and catalog rows to those known, and write new lists. Nothing is trained."""
     given = gather(config, settings or {}, {} if k is None else {"serving.k": k})
-    return Results(Workspace(out).path, commands.refresh(interactions, items, out, given, quiet))
+    return Results(
+        Workspace(out).path.for_users, commands.refresh(interactions, items, out, given, quiet)
+    )
 
 
 def similar(
@@ -187,7 +199,7 @@ def load(out: Location) -> "Model":
 def _run(make: Callable[[Pin], Plan], out: Location, until: str | None, quiet: bool) -> Results:
     make(unpinned).until(until)  # refuse before anything is written
     with session.opened(out, quiet) as work:
-        return Results(work.workspace.path, work.run(work.planned(make, until), until))
+        return Results(work.workspace.path.for_users, work.run(work.planned(make, until), until))
 
 
 def demo(
@@ -202,13 +214,15 @@ def demo(
     values = DEMO_SETTINGS | gather(config, settings or {})
     settings_from(values)  # refuse before anything is written
     spark.java_version()
-    interactions, items = write_shop(Workspace.create(out).path / "shop")
+    interactions, items = write_shop(str(Workspace.create(out).path / "shop"))
     Display(quiet).say("This shop is synthetic. Its figures show what thaw does, not how well.")
     return backtest(interactions, items, out, until=until, settings=values, quiet=quiet)
 
 
 def export(out: Location, table: str, to: Location) -> Path:
     """Write a table as .parquet, .csv or .jsonl. A stale table is refused."""
+    if "://" in str(to):
+        raise InputError("--to cannot be a URL: give a path, and copy the file from there.")
     workspace, path = Workspace.open(out), Path(to).expanduser().resolve()
     snapshot = workspace.current(table)
     protected = [workspace.table("")]

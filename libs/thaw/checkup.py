@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from thaw import hub
-from thaw.engines import spark
+from thaw.engines import jars, spark
 from thaw.machine import cores, gpus
 from thaw_core.errors import InputError
 from thaw_core.settings import Settings
@@ -39,7 +39,9 @@ def checks(settings: Settings) -> Iterator[Check]:
             yield Check(package, True, version(package))
         except PackageNotFoundError:
             yield Check(package, False, "not installed: install thaw again")
-    yield Check("Delta jars", True, str(spark.jar_folder()) if spark.has_jars() else _FETCHED_LATER)
+    yield Check(
+        "Delta jars", True, str(jars.DELTA.folder) if jars.DELTA.is_here else _FETCHED_LATER
+    )
     for model in (settings.embed, settings.judge):
         yield Check(model.model, True, "on this machine" if hub.folder(model) else _FETCHED_LATER)
     yield Check("cores", True, str(cores(settings.resources)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from thaw.reviewing import REVIEW_PORT, REVIEW_VOTES
-from thaw.stages import UNTIL
+from thaw.stages import OF_A_BACKTEST, UNTIL
 from thaw_core.errors import InputError, StageError
 
 if TYPE_CHECKING:
@@ -23,10 +23,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of a command.")]
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="The --out folder of a command.")]
 Log = Annotated[str, typer.Option(metavar="FILE", help="The log: user_id, item_id, timestamp.")]
 Items = Annotated[str, typer.Option(metavar="FILE", help="The catalog: item_id, title.")]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one that thaw made.")]
+Out = Annotated[
+    str, typer.Option(metavar="DIR", help="A new folder, or one that thaw made. May be s3://...")
+]
 Until = Annotated[
     str | None, typer.Option(metavar="STAGE", help=f"Stop after: {', '.join(UNTIL)}.")
 ]
@@ -43,7 +45,7 @@ Sets = Annotated[
 
 @app.command()
 def demo(
-    out: Out = Path("thaw-demo"), until: Until = None, config: Config = None, sets: Sets = None
+    out: Out = "thaw-demo", until: Until = None, config: Config = None, sets: Sets = None
 ) -> None:
     """Run the main job on a small synthetic shop."""
     from thaw import api
@@ -76,6 +78,17 @@ def backtest(
 
 
 @app.command()
+def stage(
+    folder: Folder,
+    name: Annotated[str, typer.Argument(metavar="STAGE", help=", ".join(OF_A_BACKTEST))],
+) -> None:
+    """Run one stage of a planned backtest, under spark-submit or ray job submit."""
+    from thaw import api
+
+    api.stage(folder, name)
+
+
+@app.command()
 def audit(
     interactions: Log, items: Items, out: Out, config: Config = None, sets: Sets = None
 ) -> None:
@@ -95,7 +108,7 @@ def recommend(
     out: Out,
     k: K = None,
     backtest: Annotated[
-        Path | None,
+        str | None,
         typer.Option("--from", metavar="DIR", help="Use this backtest's settings and choices."),
     ] = None,
     config: Config = None,
@@ -117,7 +130,7 @@ def recommend(
 def refresh(
     interactions: Log,
     items: Items,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The --out of thaw recommend.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The --out of thaw recommend.")],
     k: K = None,
     config: Config = None,
     sets: Sets = None,
@@ -210,7 +223,7 @@ def _show(results: "Results", until: str | None, heading: str) -> None:
 def export(
     folder: Folder,
     table: Annotated[str, typer.Argument(help="Such as rankings or metrics.")],
-    to: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .parquet, .csv or .jsonl.")],
+    to: Annotated[str, typer.Option(metavar="FILE", help="Ends in .parquet, .csv or .jsonl.")],
 ) -> None:
     """Write a table as a file."""
     from thaw import api
@@ -228,7 +241,7 @@ def status(folder: Folder) -> None:
     _warn_of_changes(folder)
 
 
-def _warn_of_changes(folder: Path) -> None:
+def _warn_of_changes(folder: str) -> None:
     from thaw import api
 
     for path in api.changed_sources(folder):

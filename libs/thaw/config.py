@@ -19,8 +19,9 @@ Values = dict[str, Any]
 NOT_OF_A_BACKTEST = ("resources", "methods", "similar", "backbone", "tune", "review")
 """No figure of a backtest depends on these."""
 _NOT_SWEPT = ("profile", "runs", "ingest", "events", "serving", *NOT_OF_A_BACKTEST)
-_OPEN = "judge.vllm_options"
-"""A setting whose own keys are not thaw's to know."""
+_SPARK_CONF = "resources.spark_conf."
+_OPEN = ("judge.vllm_options.", _SPARK_CONF)
+"""Settings whose own keys are not thaw's to know."""
 
 
 def parse_assignments(assignments: Iterable[str]) -> Values:
@@ -51,7 +52,8 @@ def gather(config: str | Path | None, *layers: Mapping[str, Any]) -> Values:
 
 
 def settings_from(values: Values) -> Settings:
-    nested: dict[str, Any] = {"profile": "gpu" if gpus() else "cpu", "sweep": {}}
+    has_gpus = not values.get("resources.ray_address") and gpus()
+    nested: dict[str, Any] = {"profile": "gpu" if has_gpus else "cpu", "sweep": {}}
     for name, value in values.items():
         if (swept := name.removeprefix("sweep.")) != name:
             _require_known(swept)
@@ -60,7 +62,9 @@ def settings_from(values: Values) -> Settings:
             nested["sweep"][swept] = value
             continue
         _require_known(name)
-        *sections, key = name.split(".")
+        # Spark's names have dots of their own.
+        *sections, key = name.split(".", 2 if name.startswith(_SPARK_CONF) else -1)
+        key = key.strip('"')
         section = nested
         for part in sections:
             section = section.setdefault(part, {})
@@ -89,7 +93,7 @@ def variants(settings: Settings) -> Iterator[tuple[str, Any, Settings]]:
 
 def _require_known(name: str) -> None:
     known = [other for other in setting_names(Settings) if other != "sweep"]
-    if name not in known and not name.startswith(f"{_OPEN}."):
+    if name not in known and not name.startswith(_OPEN):
         same_key = [other for other in known if other.endswith("." + name.split(".")[-1])]
         nearest = " or ".join(map(repr, same_key or get_close_matches(name, known, 1, cutoff=0)))
         raise InputError(f"There is no setting {name!r}: did you mean {nearest}?")

@@ -33,9 +33,9 @@ def folder(model: Pretrained) -> Path | None:
     return cached if any(cached.rglob("*.safetensors")) else None
 
 
-def pinned(model: Model) -> Model:
+def pinned(model: Model, cluster_has_gpus: bool | None = None) -> Model:
     """The same settings with nothing left `auto`, and an exact revision if the model is here."""
-    model = _settled(model) if isinstance(model, Judge) else model
+    model = _settled(model, cluster_has_gpus) if isinstance(model, Judge) else model
     found = None if _is_served(model) else folder(model)
     if found is None:
         return model
@@ -50,20 +50,23 @@ def _is_served(model: Pretrained) -> bool:
     return isinstance(model, Judge) and model.url is not None
 
 
-def _settled(judge: Judge) -> Judge:
-    engine, dtype, is_local_gpu = judge.engine, judge.dtype, not judge.url and bool(gpus())
+def _settled(judge: Judge, cluster_has_gpus: bool | None) -> Judge:
+    """A cluster's GPUs are taken to have vLLM and bfloat16. This machine's are looked at."""
+    engine, dtype, is_here = judge.engine, judge.dtype, cluster_has_gpus is None
+    is_on_gpu = not judge.url and bool(gpus() if is_here else cluster_has_gpus)
     if engine == "auto":
-        engine = "vllm" if is_local_gpu and find_spec("vllm") else "transformers"
+        engine = "vllm" if is_on_gpu and (not is_here or find_spec("vllm")) else "transformers"
     if dtype == "auto":
         # On a CPU bfloat16 may be far slower, and it makes a score depend on its batch.
-        dtype = "float32" if not is_local_gpu else "bfloat16" if has_bfloat16() else "float16"
+        half = "bfloat16" if is_on_gpu and (not is_here or has_bfloat16()) else "float16"
+        dtype = half if is_on_gpu else "float32"  # type: ignore[assignment]
     return judge.model_copy(update={"engine": "server" if judge.url else engine, "dtype": dtype})
 
 
-def require(model: Pretrained, say: Callable[[str], None]) -> None:
+def require(model: Pretrained, say: Callable[[str], None], runs_here: bool = True) -> None:
     if _is_served(model):
         return
-    if isinstance(model, Judge) and model.engine == "vllm" and not find_spec("vllm"):
+    if runs_here and isinstance(model, Judge) and model.engine == "vllm" and not find_spec("vllm"):
         raise InputError("judge.engine is vllm, which is not installed: install thaw's vllm extra.")
     setting, found = f"{type(model).__name__.lower()}.model", folder(model)
     if found is None:

@@ -20,6 +20,10 @@ def cores(resources: Resources) -> int:
     return resources.cpus or min(limits)
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "thaw"
+
+
 def gpus() -> list[str]:
     """The names of the NVIDIA GPUs, found without the seconds that importing torch takes."""
     return _of_each_gpu("name")

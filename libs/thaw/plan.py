@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from thaw.stages import STAGES, UNTIL
+from thaw.stages import PLAN, STAGES, UNTIL
 from thaw_core.errors import InputError
 from thaw_core.settings import Settings
 from thaw_core.sources import Source
@@ -70,6 +70,8 @@ class Plan(BaseModel):
         if stage is not None and stage not in UNTIL:
             nearest = get_close_matches(stage, UNTIL, n=1, cutoff=0)[0]
             raise InputError(f"--until has no stage {stage!r}: did you mean {nearest!r}?")
+        if stage == PLAN:
+            return []
         if stage == "validate":
             return self.needed_for(lambda step: step.is_validation)
         order = list(STAGES)

@@ -1,8 +1,7 @@
 """Run the steps that are not up to date."""
 
-import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from thaw import notes, timings
@@ -12,23 +11,29 @@ from thaw.stages import STAGES
 from thaw.workspace import Workspace
 from thaw_core import progress, tables
 from thaw_core.errors import StageError
+from thaw_core.storage import StoredPath
 from thaw_core.tasks import Task
+
+REMOTE_LOOK_SECONDS = 2
 
 
 class Engines(Protocol):
+    def check(self, stages: Iterable[str]) -> None: ...
+
     def run(self, tasks: list[Task], tick: Callable[[], None]) -> None: ...
 
 
 def run_steps(
-    plan: Plan, until: str | None, workspace: Workspace, engines: Engines, display: Display
+    plan: Plan, steps: list[Step], workspace: Workspace, engines: Engines, display: Display
 ) -> list[str]:
     """Gives the labels of the steps that ran."""
-    steps, resources, stale = plan.until(until), plan.settings.resources, []
+    resources, stale = plan.settings.resources, []
     for step, state in zip(steps, workspace.states(steps), strict=True):
         if state == "done":
             display.skipped(step.label)
         else:
             stale.append(step)
+    engines.check(step.stage for step in stale)
     for note in notes.judging_ahead(plan, stale):
         display.say(note)
     for wave in waves(stale):
@@ -51,20 +56,28 @@ class _Watch:
         for task in tasks:
             progress.forget(task)
         self._begin()
+        self.workspace.require_lock()
         engines.run(tasks, self._tick)
-        self._tick()
+        self._look()
         if self.queue:
             raise StageError(f"The step {self.queue[0][0].label} ended without its tables.")
         for task in tasks:
-            shutil.rmtree(task.scratch, ignore_errors=True)
+            StoredPath(task.scratch).remove_folder()
 
     def _begin(self) -> None:
         step, _ = self.queue[0]
         timings.record(self.workspace, step.label, None)
         self.display.begin(step.label)
-        self.started = time.monotonic()
+        self.started = self.looked = time.monotonic()
 
     def _tick(self) -> None:
+        self.workspace.require_lock()
+        pause = REMOTE_LOOK_SECONDS if self.workspace.path.is_remote else 0
+        if time.monotonic() >= self.looked + pause:
+            self._look()
+            self.looked = time.monotonic()
+
+    def _look(self) -> None:
         while self.queue and tables.is_done(self.queue[0][1]):
             step, task = self.queue.pop(0)
             seconds = time.monotonic() - self.started

@@ -5,19 +5,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from deltalake.exceptions import DeltaError
+
 from thaw import hub
 from thaw.chains import Pin, unpinned
 from thaw.display import Display
 from thaw.engines import spark
-from thaw.engines.local import LocalEngines
+from thaw.engines.pair import Engines
 from thaw.plan import Plan, Step
 from thaw.runner import run_steps
+from thaw.stages import PLAN
 from thaw.workspace import Workspace
 from thaw_core import sources
 from thaw_core.columns import NEEDED
-from thaw_core.errors import InputError
+from thaw_core.errors import InputError, StageError
 from thaw_core.settings import Backbone, Embed, Judge, Settings
 from thaw_core.sources import Source
+from thaw_core.storage import StoredPath
 
 
 def describe(
@@ -48,7 +52,7 @@ def describe_catalog(items: str | Path, settings: Settings, out: str | Path) -> 
 def _apart_from(out: str | Path, described: dict[str, Source]) -> dict[str, Source]:
     """The same sources, unless thaw would read its own output."""
     for source in described.values():
-        if Path(out).expanduser().resolve().is_relative_to(source.path):
+        if Path(StoredPath.of(out).text).is_relative_to(source.path):
             raise InputError(f"{out} lies within the input {source.path}: give --out another.")
     return described
 
@@ -60,24 +64,37 @@ class Session:
 
     def planned(self, make: Callable[[Pin], Plan], until: str | None = None) -> Plan:
         """The plan, with the models that it needs fetched and pinned."""
-        for model in _models(make(unpinned).until(until)).values():
-            hub.require(model, self.display.say)
+        plan = make(unpinned)
+        for model in _models(plan.until(None if until == PLAN else until)).values():
+            hub.require(model, self.display.say, not plan.settings.resources.ray_address)
         return make(_pinned)
 
     def run(self, plan: Plan, until: str | None = None) -> tuple[str, ...]:
         """Gives the labels of the steps that ran."""
         self.workspace.adopt(plan)
         size, resources = sum(s.size for s in plan.sources.values()), plan.settings.resources
-        with LocalEngines(self.workspace, resources, size, self.display.say) as engines:
-            return tuple(run_steps(plan, until, self.workspace, engines, self.display))
+        with Engines(self.workspace, resources, size, self.display.say) as engines:
+            return tuple(run_steps(plan, plan.until(until), self.workspace, engines, self.display))
 
 
 @contextmanager
 def opened(out: str | Path, quiet: bool) -> Iterator[Session]:
     spark.java_version()
-    workspace = Workspace.create(out)
-    with workspace.locked(), Display(quiet) as display:
-        yield Session(workspace, display)
+    with locked(Workspace.create(out), quiet) as work:
+        yield work
+
+
+@contextmanager
+def locked(workspace: Workspace, quiet: bool) -> Iterator[Session]:
+    try:
+        with workspace.locked(), Display(quiet) as display:
+            yield Session(workspace, display)
+    except (OSError, DeltaError) as error:
+        cause = str(error).partition("\n")[0][:300]
+        raise StageError(
+            f"{workspace.path} could not be read or written ({cause}): mend that, and run the "
+            "command again. It goes on from where it was."
+        ) from error
 
 
 def _models(steps: list[Step]) -> dict[str, hub.Pretrained]:
@@ -92,5 +109,7 @@ def _models(steps: list[Step]) -> dict[str, hub.Pretrained]:
 
 
 def _pinned(settings: Settings) -> Settings:
-    models = {name: hub.pinned(getattr(settings, name)) for name in ("embed", "judge", "backbone")}
+    has_gpus = settings.profile == "gpu" if settings.resources.ray_address else None
+    names = ("embed", "judge", "backbone")
+    models = {name: hub.pinned(getattr(settings, name), has_gpus) for name in names}
     return settings.model_copy(update=models)

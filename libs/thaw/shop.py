@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from thaw_core.storage import StoredPath
+
 OPENING = datetime(2024, 1, 1, tzinfo=UTC)
 DAYS = 540
 EVENTS_FILE = "synthetic-events.csv"
@@ -69,9 +71,11 @@ class Product:
         return f"{self.brand} {self.style} {self.kind}"
 
 
-def write_shop(folder: Path, customers: int = 1200, seed: int = 0) -> tuple[Path, Path]:
+def write_shop(
+    folder: Path | str, customers: int = 1200, seed: int = 0
+) -> tuple[Path | str, Path | str]:
     """Write the log and the catalog, and give their paths. Files that are right are left be."""
-    rng = np.random.default_rng(seed)
+    rng, stored = np.random.default_rng(seed), StoredPath.of(folder)
     products = [
         Product(department, brand, kind, style)
         for department, (brands, kinds, styles) in _DEPARTMENTS.items()
@@ -93,9 +97,9 @@ def write_shop(folder: Path, customers: int = 1200, seed: int = 0) -> tuple[Path
         for day, product in _purchases(rng, products, launches, appeal)
     )
     return (
-        _write(folder / EVENTS_FILE, [("timestamp", "user_id", "item_id"), *events]),
+        _write(stored / EVENTS_FILE, [("timestamp", "user_id", "item_id"), *events]),
         _write(
-            folder / "synthetic-items.csv",
+            stored / "synthetic-items.csv",
             [("item_id", "title", "category", "launched_at"), *items],
         ),
     )
@@ -124,10 +128,9 @@ def _purchases(
     return bought
 
 
-def _write(path: Path, rows: list[tuple[str, ...]]) -> Path:
+def _write(path: StoredPath, rows: list[tuple[str, ...]]) -> Path | str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
-    if not path.exists() or path.read_bytes() != text.getvalue().encode():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.getvalue().encode())
-    return path
+    if path.read() != text.getvalue().encode():
+        path.write(text.getvalue())
+    return path.for_users

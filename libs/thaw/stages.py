@@ -20,7 +20,7 @@ _WITH_A_LOG = {
     "sample": Stage("spark", 2),
     "audit": Stage("ray", 1),
     "judge": Stage("ray", 2),
-    "train": Stage("ray", 2),
+    "train": Stage("ray", 3),
     "audience": Stage("spark", 1),
     "encode": Stage("ray", 1),
     "rank": Stage("spark", 1),
@@ -38,5 +38,7 @@ _WITHOUT_A_LOG = {
     "summary": Stage("none", 1, "thaw.similarity"),
 }
 STAGES = _WITH_A_LOG | _WITHOUT_A_LOG
-UNTIL = (*(name for name in _WITH_A_LOG if name not in ("audience", "publish")), "validate")
+OF_A_BACKTEST = tuple(name for name in _WITH_A_LOG if name not in ("audience", "publish"))
+PLAN = "plan"
+UNTIL = (PLAN, *OF_A_BACKTEST, "validate")
 """Where a backtest can stop."""

@@ -3,15 +3,12 @@
 import json
 
 from thaw.workspace import Workspace
-from thaw_core.files import replacing
 
 
 def read(workspace: Workspace) -> dict[str, float | None]:
-    path = workspace.path / "timings.json"
-    return json.loads(path.read_bytes()) if path.exists() else {}
+    return json.loads((workspace.path / "timings.json").read() or "{}")
 
 
 def record(workspace: Workspace, label: str, seconds: float | None) -> None:
     ended = {other: took for other, took in read(workspace).items() if took is not None}
-    with replacing(workspace.path / "timings.json") as draft:
-        draft.write_text(json.dumps(ended | {label: seconds}, indent=1))
+    (workspace.path / "timings.json").write(json.dumps(ended | {label: seconds}, indent=1))

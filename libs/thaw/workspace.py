@@ -2,21 +2,21 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
-from functools import cache
 from pathlib import Path
 from typing import Literal, Self, get_args
 
 from filelock import FileLock, Timeout
 
+from thaw.leases import Lease
 from thaw.plan import CATALOG_ONLY, VALIDATION, Command, Plan, Step
 from thaw.release import PUBLISHED, Release, Version
-from thaw_core import tables
+from thaw_core import s3, tables
 from thaw_core.errors import InputError
-from thaw_core.files import replacing
 from thaw_core.hashing import digest
 from thaw_core.settings import Resources
+from thaw_core.storage import StoredPath
 from thaw_core.tasks import FORMAT, Snapshot, Task
 
 State = Literal["done", "stale", "to do"]
@@ -27,19 +27,20 @@ _RELEASE = "release.json"
 
 class Workspace:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().resolve()
-        tables.require_plain_path(str(self.path))
+        self.path = StoredPath.of(path)
+        tables.require_plain_path(self.path.key)
         self.logs, self.scratch = self.path / "logs", self.path / "scratch"
-        self._marker = self.path / "thaw.json"
+        self._marker, self._lock = self.path / "thaw.json", self.path / "lock"
+        self._lease: Lease | None = None
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
         workspace = cls(path)
-        if not workspace._marker.exists():
+        if not workspace._is_marked():
             raise InputError(
                 f"{path} is not a folder that thaw made: give the --out of a backtest."
             )
-        stored = json.loads(workspace._marker.read_bytes()).get("format", 0)
+        stored = json.loads(workspace._marker.read() or "{}").get("format", 0)
         if stored != FORMAT:
             raise InputError(
                 f"{path} has format {stored}, and this thaw reads format {FORMAT}: upgrade thaw."
@@ -50,48 +51,73 @@ class Workspace:
     def create(cls, path: str | Path) -> Self:
         """Open a workspace, or make one where there is nothing to overwrite."""
         workspace = cls(path)
-        if not workspace._marker.exists():
+        if not workspace._is_marked():
             try:
-                workspace.path.mkdir(parents=True, exist_ok=True)
-                if any(workspace.path.iterdir()):
+                if not workspace.path.is_remote:
+                    Path(workspace.path.text).mkdir(parents=True, exist_ok=True)
+                if workspace.path.entries():
                     raise InputError(
                         f"{path} holds files that thaw did not make: give --out a new folder."
                     )
-                workspace._marker.write_text(json.dumps({"format": FORMAT}))
+                workspace._marker.write(json.dumps({"format": FORMAT}))
             except OSError as error:
+                cause = error.strerror or error
                 raise InputError(
-                    f"{path} cannot be the output folder ({error.strerror}): give --out another."
+                    f"{path} cannot be the output folder ({cause}): give --out another."
                 ) from error
         return cls.open(path)
+
+    def _is_marked(self) -> bool:
+        """The first request is not repeated for long, since a wrong endpoint is likelier now."""
+        marker = self._marker
+        try:
+            system = (
+                s3.file_system(marker.bucket, attempts=3) if marker.is_remote else marker.system
+            )
+            return system.get_file_info(marker.key).is_file
+        except OSError as error:
+            fix = (
+                "the bucket, the AWS keys and AWS_ENDPOINT_URL" if marker.is_remote else "the path"
+            )
+            raise InputError(f"{self.path} cannot be reached ({error}): check {fix}.") from error
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """One committer at a time. The lock ends with its process, however that ends."""
-        try:
-            # `status` takes the lock for an instant to see whether it is free.
-            lock = FileLock(self.path / "lock").acquire(timeout=1)
-        except Timeout:
-            raise InputError(
-                f"Another thaw command is running in {self.path}: wait, or use another --out."
-            ) from None
-        with lock:
+        with ExitStack() as held:
+            try:
+                if self.path.is_remote:
+                    self._lease = held.enter_context(Lease(self._lock))
+                else:  # `status` takes the lock for an instant to see whether it is free
+                    held.enter_context(FileLock(self._lock.text).acquire(timeout=1))
+            except Timeout:
+                raise InputError(
+                    f"Another thaw command is running in {self.path}: wait, or use another --out."
+                ) from None
             yield
+
+    def require_lock(self) -> None:
+        """Unlike a file's lock, a lease can be lost."""
+        if self._lease:
+            self._lease.check()
 
     @property
     def is_busy(self) -> bool:
+        if self.path.is_remote:
+            return Lease(self._lock).is_held
         try:
-            with FileLock(self.path / "lock").acquire(blocking=False):
+            with FileLock(self._lock.text).acquire(blocking=False):
                 return False
         except OSError as error:  # a folder that is read-only has no command running either
             return isinstance(error, Timeout)
 
-    def _plan_file(self, command: Command) -> Path:
+    def _plan_file(self, command: Command) -> StoredPath:
         return self.path / ("plan.json" if command == "backtest" else f"plan-{command}.json")
 
     def plan(self, command: Command) -> Plan | None:
         """What a command last asked for here."""
-        file = self._plan_file(command)
-        return Plan.model_validate_json(file.read_bytes()) if file.exists() else None
+        content = self._plan_file(command).read()
+        return Plan.model_validate_json(content) if content else None
 
     @property
     def plans(self) -> dict[Command, Plan]:
@@ -101,12 +127,12 @@ class Workspace:
         return plans
 
     def forget(self, command: Command) -> None:
-        self._plan_file(command).unlink(missing_ok=True)
+        self._plan_file(command).remove()
 
     @property
     def release(self) -> Release | None:
-        file = self.path / _RELEASE
-        return Release.model_validate_json(file.read_bytes()) if file.exists() else None
+        content = (self.path / _RELEASE).read()
+        return Release.model_validate_json(content) if content else None
 
     def require_release(self) -> Release:
         if (release := self.release) is None:
@@ -114,16 +140,14 @@ class Workspace:
         return release
 
     def publish(self, release: Release) -> None:
-        with replacing(self.path / _RELEASE) as draft:
-            draft.write_text(release.model_dump_json(indent=1), encoding="utf-8")
+        (self.path / _RELEASE).write(release.model_dump_json(indent=1))
 
     def adopt(self, plan: Plan) -> None:
         """Store a plan. `export` can refuse a stale table, but a stale file has to go."""
         for step, state in zip(plan.steps, self.states(plan.steps), strict=True):
             for name in step.files if state != "done" else ():
-                (self.path / name).unlink(missing_ok=True)
-        with replacing(self._plan_file(plan.command)) as draft:
-            draft.write_text(plan.model_dump_json(indent=1), encoding="utf-8")
+                (self.path / name).remove()
+        self._plan_file(plan.command).write(plan.model_dump_json(indent=1))
 
     def table(self, name: str) -> str:
         return str(self.path / "tables" / name)
@@ -158,7 +182,8 @@ class Workspace:
 
     def states(self, steps: list[Step]) -> list[State]:
         """Of steps that include all they depend on. One is done only if all before it are."""
-        head = cache(lambda table: tables.head(self.table(table)))
+        names = [table for step in steps for table in step.outputs.values()]
+        head = dict(zip(names, tables.heads(list(map(self.table, names))), strict=True)).get
         current: set[str] = set()
         states: list[State] = []
         for step in steps:

@@ -1,8 +1,8 @@
 """The main function of an engine's driver process, for Spark and Ray alike.
 
-python -m PACKAGE TASK.json ...   runs these tasks, for a scheduler
-python -m PACKAGE                 runs each line of standard input, a JSON list of tasks,
-                                  and answers with a line of `Reply`, for the `thaw` command
+python -m PACKAGE             runs each line of standard input, a JSON list of tasks, and answers
+                              with a line of `Reply`
+python -m PACKAGE TASKS.json  runs one such list, as a job on a cluster, and logs its `Reply`
 """
 
 import os
@@ -12,17 +12,19 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from queue import Queue
 
 from pydantic import BaseModel, TypeAdapter
 
-from thaw_core.errors import InputError
+from thaw_core.errors import InputError, StageError
 from thaw_core.processes import end_session
+from thaw_core.storage import StoredPath
 from thaw_core.tasks import Task
 
 TASKS = TypeAdapter(list[Task])
 TEMP_VARIABLE = "THAW_ENGINE_TEMP"
+STOP_SECONDS = 20
+_REPLY = "thaw reply: "
 _ERROR_LINE = re.compile(r"^[\w.]+(?:Error|Exception): [^\n\x1b]+", re.MULTILINE)
 
 
@@ -31,23 +33,36 @@ class Reply(BaseModel):
     is_input_error: bool = False
 
 
-def main(run: Callable[[list[Task]], None]) -> None:
-    if paths := sys.argv[1:]:
-        run([Task.model_validate_json(Path(path).read_bytes()) for path in paths])
-        return
+def reply_in(log: str) -> Reply | None:
+    lines = re.findall(f"^{_REPLY}(.*)", log, re.MULTILINE)
+    return Reply.model_validate_json(lines[-1]) if lines else None
+
+
+def main(run: Callable[[list[Task]], None], stop: Callable[[], None] = lambda: None) -> None:
+    """`stop` gives a cluster back what this driver holds of it."""
+    for path in sys.argv[1:]:
+        unseen = f"The cluster cannot see {path}: give --out a shared path, or an s3:// URL."
+        content = StoredPath(path).read()
+        reply = Reply(error=unseen, is_input_error=True)
+        reply = _attempt(run, TASKS.validate_json(content)) if content else reply
+        print(f"\n{_REPLY}{reply.model_dump_json()}", flush=True)
+        sys.exit(bool(reply.error))
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever the engine prints goes to the log
     requests: Queue[bytes] = Queue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, stop), daemon=True).start()
     while True:
         tasks = TASKS.validate_json(requests.get())
         print(_attempt(run, tasks).model_dump_json(), file=replies, flush=True)
 
 
-def _listen(requests: Queue[bytes]) -> None:
+def _listen(requests: Queue[bytes], stop: Callable[[], None]) -> None:
     """Standard input closes when the command ends, even by `kill -9`. Nothing outlives it."""
     for line in sys.stdin.buffer:
         requests.put(line)
+    stopping = threading.Thread(target=stop, daemon=True)
+    stopping.start()
+    stopping.join(STOP_SECONDS)
     if temp := os.environ.get(TEMP_VARIABLE):
         end_session(os.getpid())
         shutil.rmtree(temp, ignore_errors=True)
@@ -57,8 +72,8 @@ def _listen(requests: Queue[bytes]) -> None:
 def _attempt(run: Callable[[list[Task]], None], tasks: list[Task]) -> Reply:
     try:
         run(tasks)
-    except InputError as error:
-        return Reply(error=str(error), is_input_error=True)
+    except (InputError, StageError) as error:
+        return Reply(error=str(error), is_input_error=isinstance(error, InputError))
     except Exception as error:
         traceback.print_exc()
         # Spark and Ray wrap a worker's error, and quote its traceback in the message.

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from fsspec.utils import glob_translate
 from pyarrow import fs
 
-from thaw_core import tables
+from thaw_core import s3, tables
 from thaw_core.errors import InputError
+from thaw_core.storage import StoredPath
 
 _WILD = re.compile(r"[*?\[]")
 
@@ -32,7 +33,7 @@ class Location:
                 "An input URL may hold no password or query, since thaw stores it: give "
                 "credentials and endpoints in the store's usual environment variables."
             )
-        return cls(str(given).rstrip("/"))
+        return cls(re.sub("^s3a:", "s3:", str(given)).rstrip("/"))
 
     @property
     def is_remote(self) -> bool:
@@ -46,6 +47,8 @@ class Location:
         if wild and (self.is_remote or not Path(base).exists()):
             edge = base.rindex("/", 0, wild.start())
             base, pattern = base[:edge] or "/", base[edge + 1 :]
+        if (stored := StoredPath(base)).is_remote:
+            return s3.file_system(stored.bucket, attempts=3), unquote(stored.key), pattern
         if self.is_remote:
             system, path = fs.FileSystem.from_uri(base)
             return system, path, pattern

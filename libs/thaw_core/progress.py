@@ -1,13 +1,14 @@
 """How far a task is, kept in its scratch folder, where any node can write it."""
 
-from pathlib import Path
+from time import monotonic
 
 from pydantic import BaseModel
 
-from thaw_core.files import replacing
 from thaw_core.tasks import Task
 
-_TOLD = "told.txt"
+_PROGRESS, _TOLD = "progress.json", "told.txt"
+_EVERY_SECONDS = 1
+_reported: dict[str, float] = {}
 
 
 class Progress(BaseModel):
@@ -16,32 +17,27 @@ class Progress(BaseModel):
     detail: str = ""
 
 
-def _path(task: Task) -> Path:
-    return Path(task.scratch, "progress.json")
-
-
 def report(task: Task, done: float, total: float, detail: str = "") -> None:
-    Path(task.scratch).mkdir(parents=True, exist_ok=True)
-    with replacing(_path(task)) as draft:
-        draft.write_text(Progress(done=done, total=total, detail=detail).model_dump_json())
+    if done == total or monotonic() >= _reported.get(task.scratch, 0) + _EVERY_SECONDS:
+        latest = Progress(done=done, total=total, detail=detail)
+        task.in_scratch(_PROGRESS).write(latest.model_dump_json())
+        _reported[task.scratch] = monotonic()
 
 
 def latest(task: Task) -> Progress | None:
-    path = _path(task)
-    return Progress.model_validate_json(path.read_bytes()) if path.exists() else None
+    content = task.in_scratch(_PROGRESS).read()
+    return Progress.model_validate_json(content) if content else None
 
 
 def tell(task: Task, text: str) -> None:
     """Leave a line for the user, to be shown when the task's outputs are there."""
-    with (task.scratch_folder("") / _TOLD).open("a", encoding="utf-8") as file:
-        print(text, file=file)
+    task.in_scratch(_TOLD).write("\n".join([*told(task), text]))
 
 
 def told(task: Task) -> list[str]:
-    path = Path(task.scratch, _TOLD)
-    return path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    return (task.in_scratch(_TOLD).read() or b"").decode().splitlines()
 
 
 def forget(task: Task) -> None:
-    for path in (_path(task), Path(task.scratch, _TOLD)):
-        path.unlink(missing_ok=True)
+    for name in (_PROGRESS, _TOLD):
+        task.in_scratch(name).remove()

@@ -19,6 +19,10 @@ class Ragged:
         return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
 
     @classmethod
+    def from_rows(cls, rows: list[NDArray]) -> Self:
+        return cls.of(np.concatenate(rows), np.array([len(row) for row in rows]))
+
+    @classmethod
     def from_arrow(cls, column: pa.Array | pa.ChunkedArray) -> Self:
         values = pc.list_flatten(column).to_numpy(zero_copy_only=False)
         return cls.of(values, pc.list_value_length(column).to_numpy(zero_copy_only=False))

@@ -22,6 +22,16 @@ class DotProduct:
     def __call__(self, queries: NDArray, items: NDArray[np.float64]) -> NDArray[np.float32]:
         return (queries.astype(np.float64) @ items.T).astype(np.float32)
 
+    @staticmethod
+    def paired(queries: NDArray, items: NDArray, rows: NDArray, columns: NDArray) -> NDArray:
+        """The same scores, for just these cells."""
+        scores, exact = np.empty(len(rows), np.float32), queries.astype(np.float64)
+        step = max(1, 2**15 // items.shape[1])  # the gathered vectors stay in the cache
+        for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+            gathered = items.take(columns[part], axis=0).astype(np.float64)
+            scores[part] = np.vecdot(exact.take(rows[part], axis=0), gathered)
+        return scores
+
 
 @dataclass(frozen=True)
 class ProductAndMlp:

@@ -1,12 +1,12 @@
 """Shortlists: each moment's top K warm items and top K cold items, as Arrow rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
 from thaw_core.schemas import SHORTLISTS, to_lists, to_matrix, to_micros
 from thaw_core.seen import SeenSoFar
-from thaw_core.topk import Ranker, Top
+from thaw_core.topk import Ranker, Top, merged
 
 
 def shortlists(
@@ -15,12 +15,31 @@ def shortlists(
     """From rows of query vectors, in MOMENT_ORDER."""
     seen = SeenSoFar()
     for batch in filter(len, batches):
-        vectors, times = to_matrix(batch["vector"]), to_micros(batch["timestamp"])
-        tops = ranker.rank(vectors, times, seen.at(batch), k)
-        for group, top in zip(("warm", "cold"), tops, strict=True):
-            batch = batch.append_column(f"{group}_items", to_lists(top.items))
-            batch = batch.append_column(f"{group}_scores", to_lists(top.scores))
-        yield batch.select(SHORTLISTS.names).cast(SHORTLISTS)
+        yield _rows(batch, _tops(ranker, batch, seen, k))
+
+
+def shortlists_by_blocks(
+    rankers: Callable[[], Iterable[Ranker]], batches: Iterable[pa.RecordBatch], k: int
+) -> Iterator[pa.RecordBatch]:
+    """The same, holding all these queries but only one block of the catalog at a time."""
+    held = list(filter(len, batches))
+    best = [[Top.empty(len(batch), k)] * 2 for batch in held]
+    for ranker in rankers() if held else ():
+        seen = SeenSoFar()
+        for tops, batch in zip(best, held, strict=True):
+            tops[:] = map(merged, tops, _tops(ranker, batch, seen, k))
+    return map(_rows, held, best)
+
+
+def _tops(ranker: Ranker, batch: pa.RecordBatch, seen: SeenSoFar, k: int) -> tuple[Top, Top]:
+    return ranker.rank(to_matrix(batch["vector"]), to_micros(batch["timestamp"]), seen.at(batch), k)
+
+
+def _rows(batch: pa.RecordBatch, tops: Iterable[Top]) -> pa.RecordBatch:
+    for group, top in zip(("warm", "cold"), tops, strict=True):
+        batch = batch.append_column(f"{group}_items", to_lists(top.items))
+        batch = batch.append_column(f"{group}_scores", to_lists(top.scores))
+    return batch.select(SHORTLISTS.names).cast(SHORTLISTS)
 
 
 def tops_of(rows: pa.Table | pa.RecordBatch) -> tuple[Top, Top]:

@@ -3,21 +3,23 @@
 import json
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
-import pyarrow.parquet as pq
 from deltalake import CommitProperties, DeltaTable, Schema, write_deltalake
 from deltalake.transaction import AddAction, create_table_with_add_actions
-from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
+from pyarrow.fs import SubTreeFileSystem
 
 from thaw_core.errors import InputError
-from thaw_core.files import replacing
+from thaw_core.storage import StoredPath
 from thaw_core.tasks import Snapshot, Task
+
+REQUESTS_AT_ONCE = 16
+"""On an object store, waiting is most of what a small request costs."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,16 @@ def require_plain_path(path: str) -> None:
         )
 
 
+def opened(path: str, version: int | None = None) -> DeltaTable:
+    return DeltaTable(path, version, StoredPath(path).delta_options)
+
+
 def head(path: str) -> Head | None:
     # Asking deltalake about a missing folder would create it.
-    if not any(Path(path, "_delta_log").glob("*.json")):
+    if not any(file.extension == "json" for file in (StoredPath(path) / "_delta_log").entries()):
         return None
-    require_plain_path(path)
-    table = DeltaTable(path)
+    require_plain_path(StoredPath(path).key)
+    table = opened(path)
     commit = next(iter(table.history(1)))
     try:
         fingerprint = json.loads(commit["userMetadata"])["fingerprint"]
@@ -52,20 +58,32 @@ def head(path: str) -> Head | None:
     return Head(str(table.metadata().id), table.version(), fingerprint)
 
 
+def heads(paths: list[str]) -> list[Head | None]:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(head, paths))
+
+
 def latest(path: str) -> Snapshot | None:
     found = head(path)
     return Snapshot(path=path, version=found.version) if found else None
 
 
 def is_done(task: Task) -> bool:
-    heads = map(head, task.outputs.values())
-    return all(found and found.fingerprint == task.fingerprint for found in heads)
+    found = map(head, task.outputs.values())
+    return all(each and each.fingerprint == task.fingerprint for each in found)
+
+
+def size(snapshot: Snapshot) -> int:
+    """In bytes, as stored."""
+    files = pa.table(opened(snapshot.path, snapshot.version).get_add_actions())
+    return pc.sum(files["size_bytes"], min_count=0).as_py()
 
 
 def dataset(snapshot: Snapshot) -> ds.Dataset:
     # Arrow's own file system: deltalake's calls back into Python, which can hang at exit.
-    files = SubTreeFileSystem(snapshot.path, LocalFileSystem())
-    rows = DeltaTable(snapshot.path, version=snapshot.version).to_pyarrow_dataset(filesystem=files)
+    folder = StoredPath(snapshot.path)
+    files = SubTreeFileSystem(folder.key, folder.system)
+    rows = opened(snapshot.path, snapshot.version).to_pyarrow_dataset(filesystem=files)
     return (
         rows.replace_schema(pa.schema(map(rows.schema.field, snapshot.columns)))
         if snapshot.columns
@@ -94,6 +112,7 @@ def write(task: Task, output: str, rows: pa.Table) -> None:
         rows,
         mode="overwrite",
         schema_mode="overwrite",
+        storage_options=StoredPath(task.outputs[output]).delta_options,
         commit_properties=_stamped(task.stamp),
     )
 
@@ -114,35 +133,42 @@ class Parts:
     output: str
     schema: pa.Schema
 
-    def _path(self, number: int) -> Path:
-        return self.task.scratch_folder(self.output) / f"{number:08}.parquet"
+    def _path(self, number: int) -> StoredPath:
+        return self.task.in_scratch(self.output) / f"{number:08}.parquet"
 
     def missing(self, count: int) -> list[int]:
-        return [number for number in range(count) if not self._path(number).exists()]
+        done = {file.base_name for file in self.task.in_scratch(self.output).entries()}
+        return [number for number in range(count) if self._path(number).name not in done]
 
     def write(self, number: int, rows: pa.Table) -> None:
-        with replacing(self._path(number)) as draft:
-            pq.write_table(rows.select(self.schema.names).cast(self.schema), draft)
+        self._path(number).write_parquet(rows.select(self.schema.names).cast(self.schema))
 
     def commit(self, count: int) -> None:
-        folder = Path(self.task.outputs[self.output])
-        folder.mkdir(parents=True, exist_ok=True)
-        files = [
-            self._path(number).rename(folder / f"part-{number:08}-{uuid4()}.parquet")
-            for number in range(count)
-        ]
+        folder = StoredPath(self.task.outputs[self.output])
+        files = [folder / f"part-{number:08}-{uuid4()}.parquet" for number in range(count)]
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            list(pool.map(StoredPath.move, map(self._path, range(count)), files))
         commit_files(folder, files, self.schema, "overwrite", self.task.stamp)
 
 
-def commit_files(folder: Path, files: list[Path], schema: pa.Schema, mode: str, stamp: str) -> None:
+def commit_files(
+    folder: StoredPath, files: list[StoredPath], schema: pa.Schema, mode: str, stamp: str
+) -> None:
     """Make Parquet files that lie in a table's folder its rows, or `append` them to those."""
-    added, now = [], time.time_ns() // 10**6
-    for file in files:
-        stats = json.dumps({"numRecords": pq.read_metadata(file).num_rows})
-        added.append(AddAction(file.name, file.stat().st_size, {}, now, True, stats))
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        added = list(pool.map(_addition, files))
     columns, stamped = Schema.from_arrow(schema), _stamped(stamp)
-    if head(str(folder)):
-        table = DeltaTable(folder)
+    if head(folder.text):
+        table = opened(folder.text)
         table.create_write_transaction([*added], mode, columns, commit_properties=stamped)
     else:
-        create_table_with_add_actions(str(folder), columns, added, commit_properties=stamped)
+        options = folder.delta_options
+        create_table_with_add_actions(
+            folder.text, columns, added, storage_options=options, commit_properties=stamped
+        )
+
+
+def _addition(file: StoredPath) -> AddAction:
+    stats = json.dumps({"numRecords": file.parquet_metadata().num_rows})
+    length, now = file.system.get_file_info(file.key).size, time.time_ns() // 10**6
+    return AddAction(file.name, length, {}, now, True, stats)

@@ -1,12 +1,12 @@
 """A task: one stage's work, as the document that an engine is handed."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from thaw_core.settings import Resources
+from thaw_core.storage import StoredPath
 
 FORMAT = 1
 """The version of everything that thaw stores: folders, tables and models."""
@@ -42,7 +42,5 @@ class Task(BaseModel, frozen=True):
         """What each output's Delta commit records as its `userMetadata`."""
         return json.dumps({"format": FORMAT, "stage": self.stage, "fingerprint": self.fingerprint})
 
-    def scratch_folder(self, name: str) -> Path:
-        folder = Path(self.scratch, name)
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+    def in_scratch(self, name: str) -> StoredPath:
+        return StoredPath(self.scratch) / name

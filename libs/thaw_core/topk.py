@@ -1,15 +1,20 @@
 """Exact top-K over a whole catalog, one tile of the score matrix at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
-from thaw_core.scorers import Scorer
+from thaw_core import pruning
+from thaw_core.pruning import Cells
+from thaw_core.ragged import Ragged
+from thaw_core.scorers import DotProduct, Scorer
 
 TILE_SCORES = 2**22
+BLOCK_ITEMS = 2**16
+QUERIES_AT_ONCE = 512
 NO_ITEM = -1
 
 
@@ -20,11 +25,35 @@ class Top:
     items: NDArray[np.int32]
     scores: NDArray[np.float32]
 
+    @classmethod
+    def empty(cls, rows: int, k: int) -> "Top":
+        return cls(np.full((rows, k), NO_ITEM, np.int32), np.full((rows, k), -np.inf, np.float32))
+
+    def put(self, rows: NDArray, top: "Top") -> None:
+        self.items[rows], self.scores[rows] = top.items, top.scores
+
+
+def merged(one: Top, other: Top) -> Top:
+    """The top K of two sets of items that share none."""
+    items, scores = np.hstack([one.items, other.items]), np.hstack([one.scores, other.scores])
+    return _first(items, scores, one.items.shape[1])
+
+
+def _first(items: NDArray[np.int32], scores: NDArray[np.float32], k: int) -> Top:
+    """Each row by falling score, then by item: as one whole number, which sorts far faster."""
+    bits = (0 - scores).view(np.int32)  # which also makes the two zeros one
+    keys = (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | items.view(np.uint32)
+    keys.sort(axis=1)
+    bits = (keys[:, :k] >> 32).astype(np.int32)
+    return Top(
+        keys[:, :k].astype(np.int32), 0 - (bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)
+    )
+
 
 def best(scores: NDArray[np.float32], items: NDArray[np.int32], k: int) -> Top:
     """The top k of each row of [Q, N] scores. Of equal scores the earlier column wins."""
     rows, width = len(scores), min(k, scores.shape[1])
-    top = Top(np.full((rows, k), NO_ITEM, np.int32), np.full((rows, k), -np.inf, np.float32))
+    top = Top.empty(rows, k)
     if width == 0:
         return top
     if np.isnan(scores).any():
@@ -43,10 +72,51 @@ def best(scores: NDArray[np.float32], items: NDArray[np.int32], k: int) -> Top:
     return top
 
 
+class Block:
+    """Some of a catalog's items, in catalog order."""
+
+    def __init__(self, items: NDArray, vectors: NDArray, launches: NDArray, scorer: Scorer) -> None:
+        self.items, self.launches, self.scorer = items.astype(np.int32), launches, scorer
+        self.vectors = vectors.astype(np.float32)
+        self.longest = pruning.lengths(self.vectors).max(initial=0)
+
+    def top(self, queries: NDArray, times: NDArray[np.int64], seen: Ragged, k: int) -> Top:
+        columns = np.searchsorted(self.items, seen.values)
+        is_here = np.append(self.items, NO_ITEM)[columns] == seen.values
+        top, is_open = Top.empty(len(queries), k), np.ones(len(queries), bool)
+        if isinstance(self.scorer, DotProduct) and pruning.is_worthwhile(len(self.items), k):
+            pruner = pruning.Pruner(self.vectors, self.launches, self.longest)
+            cells = seen.owners[is_here], columns[is_here]
+            cells, is_open = pruner.contenders(queries, times, cells, k)
+            top = self._among(queries, cells, k)
+        if is_open.any():
+            left_out, exact = (
+                Ragged(columns, seen.offsets).where(is_here),
+                self.vectors.astype(float),
+            )
+            rows, step = np.flatnonzero(is_open), max(1, TILE_SCORES // max(1, len(self.items)))
+            for tile in np.split(rows, range(step, len(rows), step)):
+                scores, had = self.scorer(queries[tile], exact), left_out.take(tile)
+                if (self.launches > times[tile].min()).any():
+                    scores[self.launches > times[tile, None]] = -np.inf
+                scores[had.owners, had.values] = -np.inf
+                top.put(tile, best(scores, self.items, k))
+        return top
+
+    def _among(self, queries: NDArray, cells: Cells, k: int) -> Top:
+        rows, columns = cells
+        found = Ragged.of(columns, np.bincount(rows, minlength=len(queries)))
+        wide, places = Top.empty(len(queries), max(k, found.lengths.max())), found.positions
+        wide.items[rows, places] = self.items[columns]
+        wide.scores[rows, places] = DotProduct.paired(queries, self.vectors, rows, columns)
+        return _first(wide.items, wide.scores, k)
+
+
 class Ranker:
     """Ranks a catalog's warm items and its cold items, so that any mix of them is exact later.
 
     A catalog is in seeded-hash order, which makes "the earlier item wins" the protocol's tie-break.
+    The rows are the whole catalog's, or those of some ascending `items`.
     """
 
     def __init__(
@@ -55,31 +125,40 @@ class Ranker:
         is_cold: NDArray[np.bool_],
         launches: NDArray[np.int64],
         scorer: Scorer,
+        items: NDArray | None = None,
     ) -> None:
-        self.items = np.argsort(is_cold, kind="stable").astype(np.int32)
-        self.column = np.argsort(self.items)
-        self.warm_count = int((~is_cold).sum())
-        self.vectors = vectors[self.items].astype(np.float64)
-        self.launches = launches[self.items]
-        self.scorer = scorer
+        items = np.arange(len(vectors)) if items is None else items
+        self.warm, self.cold = (
+            [
+                Block(items[rows], vectors[rows], launches[rows], scorer)
+                for rows in np.array_split(group, len(group) // BLOCK_ITEMS + 1)
+            ]
+            for group in (np.flatnonzero(~is_cold), np.flatnonzero(is_cold))
+        )
 
     def rank(
         self, queries: NDArray, times: NDArray[np.int64], seen: Iterable[NDArray], k: int
     ) -> tuple[Top, Top]:
         """The top k warm and top k cold items that are launched by `times` and not in `seen`."""
-        seen, warm, cold = iter(seen), [], []
-        step, edge = max(1, TILE_SCORES // len(self.items)), self.warm_count
-        for start in range(0, len(queries), step):
-            now = times[start : start + step, None]
-            scores = self.scorer(queries[start : start + step], self.vectors)
-            if self.launches.max() > now.min():
-                scores[self.launches > now] = -np.inf
-            for row, items in enumerate(islice(seen, len(scores))):
-                scores[row, self.column[items]] = -np.inf
-            warm.append(best(scores[:, :edge], self.items[:edge], k))
-            cold.append(best(scores[:, edge:], self.items[edge:], k))
-        return _stacked(warm), _stacked(cold)
+        queries, start = queries.astype(np.float32, copy=False), 0
+        found = Top.empty(len(queries), k), Top.empty(len(queries), k)
+        for had in _in_tiles(seen):
+            rows, start = np.arange(start, start + len(had)), start + len(had)
+            for top, blocks in zip(found, (self.warm, self.cold), strict=True):
+                tops = (b.top(queries[rows], times[rows], had, k) for b in blocks if len(b.items))
+                top.put(rows, reduce(merged, tops, next(tops, None) or Top.empty(len(had), k)))
+        return found
 
 
-def _stacked(tops: list[Top]) -> Top:
-    return Top(np.vstack([top.items for top in tops]), np.vstack([top.scores for top in tops]))
+def _in_tiles(seen: Iterable[NDArray]) -> Iterator[Ragged]:
+    """Fewer queries at once where their histories are very long."""
+    rows: list[NDArray] = []
+    total = 0
+    for items in seen:
+        rows.append(items)
+        total += len(items)
+        if len(rows) == QUERIES_AT_ONCE or total > TILE_SCORES:
+            yield Ragged.from_rows(rows)
+            rows, total = [], 0
+    if rows:
+        yield Ragged.from_rows(rows)

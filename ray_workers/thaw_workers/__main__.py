@@ -1,24 +1,45 @@
-"""The Ray driver. `ray job submit` can run this module with the paths of task documents."""
+"""The Ray driver."""
 
 import json
 import os
 from importlib import import_module
 from itertools import groupby
+from pathlib import Path
 
 import ray
 import ray.data
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from thaw_core import driver
+from thaw_core.errors import InputError
 from thaw_core.tasks import Task
 
 
 def run(tasks: list[Task]) -> None:
     if not ray.is_initialized():
-        # Local mode passes its arguments here. Without any, Ray joins the cluster it runs in.
+        # Without arguments, Ray joins the cluster whose job this is.
         ray.init(**json.loads(os.environ.get("THAW_RAY_INIT", "{}")))
         ray.data.DataContext.get_current().enable_progress_bars = False
+    require_shared(tasks[0])
     for stage, group in groupby(tasks, lambda task: task.stage):
         import_module(f"thaw_workers.{stage}").run(list(group))
+
+
+def require_shared(task: Task) -> None:
+    nodes, probe = [node for node in ray.nodes() if node["Alive"]], task.in_scratch("probe")
+    if probe.is_remote or len(nodes) == 1:
+        return
+    probe.write("")
+    for node in nodes:
+        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+        sees = ray.remote(lambda path: Path(path).exists()).options(
+            num_cpus=0, scheduling_strategy=there
+        )
+        if not ray.get(sees.remote(probe.text)):
+            raise InputError(
+                f"The Ray node {node['NodeManagerAddress']} cannot see {task.scratch}: give --out "
+                "a path that every node has mounted, or an s3:// URL."
+            )
 
 
 if __name__ == "__main__":

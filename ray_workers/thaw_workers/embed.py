@@ -46,7 +46,7 @@ def run(tasks: list[Task]) -> None:
         new = items.filter(found < 0)
         count, name = -(-len(new) // TEXTS_PER_PART), digest(new["key"].to_pylist())
         # Finished parts are of use only while the same texts are missing.
-        scratch = task.model_copy(update={"scratch": str(task.scratch_folder(name))})
+        scratch = task.model_copy(update={"scratch": str(task.in_scratch(name))})
         parts = tables.Parts(scratch, "text_vectors", TEXT_VECTORS)
         rows = np.split(np.arange(len(new)), range(TEXTS_PER_PART, len(new), TEXTS_PER_PART))
         jobs = [(n, new.take(rows[n])) for n in parts.missing(count)]

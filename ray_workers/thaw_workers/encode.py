@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 
 from thaw_core import progress, tables
 from thaw_core.models import stored
 from thaw_core.models.catalog import Catalog
-from thaw_core.models.encoding import item_rows, query_rows, scorer_rows
+from thaw_core.models.encoding import ITEMS_PER_PART, item_parts, query_rows, scorer_rows
 from thaw_core.models.recommender import Recommender
 from thaw_core.schemas import ITEM_VECTORS, QUERY_VECTORS, SCORER
 from thaw_core.tasks import Task
@@ -21,7 +22,7 @@ MOMENTS_PER_PART = 8192
 
 @dataclass(frozen=True)
 class Outputs:
-    """Part 0 of the queries comes with the only part of the items and of the scorer."""
+    """Part 0 of the queries comes with the items and the scorer."""
 
     task: Task
     count: int
@@ -40,7 +41,8 @@ class Outputs:
 
     def commit(self) -> None:
         self.queries.commit(self.count)
-        self.items.commit(1)
+        items = tables.dataset(self.task.inputs["catalog"]).count_rows()
+        self.items.commit(-(-items // ITEMS_PER_PART))
         self.scorer.commit(1)
 
 
@@ -49,21 +51,22 @@ class Encoder:
 
     def __init__(self, device: str) -> None:
         self.device = device
-        self.loaded: tuple[Task, Recommender] | None = None
+        self.loaded: tuple[Task, Recommender, ds.Dataset] | None = None
 
     def __call__(self, job: tuple[Outputs, int]) -> None:
         outputs, number = job
         task = outputs.task
         if self.loaded is None or self.loaded[0] != task:
             run, table = task.params["run"], task.inputs.get("model")
-            self.loaded = task, stored.load(run, table, Catalog.read(task), self.device)
-        model, draw = self.loaded[1], pc.field("draw")
+            model = stored.load(run, table, Catalog.read(task), self.device)
+            self.loaded = task, model, tables.dataset(task.inputs["moments"])
+        (_, model, moments), draw = self.loaded, pc.field("draw")
         if number == 0:
-            outputs.items.write(0, item_rows(model))
+            for n, rows in enumerate(item_parts(model)):
+                outputs.items.write(n, rows)
             outputs.scorer.write(0, scorer_rows(model))
         part = (draw >= number / outputs.count) & (draw < (number + 1) / outputs.count)
-        moments = tables.read(task.inputs["moments"], where=part)
-        outputs.queries.write(number, query_rows(model, moments))
+        outputs.queries.write(number, query_rows(model, moments.to_table(filter=part)))
 
 
 def run(tasks: list[Task]) -> None:

@@ -39,7 +39,10 @@ class Placement:
 def place(wanted: int | None, cores_each: int | None = None, gpus_each: int = 1) -> Placement:
     """`wanted` actors, or by default as many as have GPUs, or `cores_each` cores, or one."""
     resources = ray.cluster_resources()
-    cores, gpus = int(resources["CPU"]), int(resources.get("GPU", 0))
+    cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+    if not cores:
+        raise InputError("The Ray cluster has no cores to offer: start its workers first.")
+    widest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
     fitting = min(cores // (cores_each or cores), int(resources["memory"] // BYTES_EACH))
     count = wanted or max(1, gpus // gpus_each if gpus else fitting)
     if (gpus or gpus_each > 1) and gpus < count * gpus_each:
@@ -47,6 +50,6 @@ def place(wanted: int | None, cores_each: int | None = None, gpus_each: int = 1)
             f"{count * gpus_each} GPUs were asked for, and there are {gpus}: "
             "lower resources.actors, resources.judge_gpus or resources.train_workers."
         )
-    threads = min(max(1, cores // count), MAX_THREADS)
+    threads = max(1, min(cores // count, int(widest), MAX_THREADS))
     cpus = min(1, int(cores / count / 2 * 100) / 100)
     return Placement(count, threads, gpus_each if gpus else 0, cpus)

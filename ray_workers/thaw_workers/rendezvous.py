@@ -1,48 +1,48 @@
-"""A torch process group that meets in a file.
+"""A torch process group that meets in a file, if all its workers are on one machine.
 
-Ray Train's own backend opens a TCP store, which listens on every interface.
+Ray Train's own backend opens a TCP store, which listens on every interface. That is left for
+workers on several machines.
 """
 
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
-from uuid import uuid4
 
 import ray
 import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig
+from ray.train.torch.config import _TorchBackend
 
 
 @dataclass
-class FileRendezvous(TorchConfig):
-    folder: str = ""
-    """On a file system that all workers share."""
-
+class Rendezvous(TorchConfig):
     @property
     def backend_cls(self) -> type[Backend]:
         return _Backend
 
 
-class _Backend(Backend):
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: FileRendezvous) -> None:
-        # A new file for each start: a killed group leaves its own behind.
-        store, size = str(Path(backend_config.folder, uuid4().hex)), len(worker_group)
-        ray.get(
-            [
-                worker_group.execute_single_async(rank, _join, backend_config, store, rank, size)
-                for rank in range(size)
-            ]
-        )
+class _Backend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: Rendezvous) -> None:
+        folder, size = worker_group.execute_single(0, _new_folder), len(worker_group)
+        if all(worker_group.execute(Path.exists, folder)):
+            join = worker_group.execute_single_async
+            ray.get([join(n, _join, backend_config, folder, n, size) for n in range(size)])
+        else:
+            super().on_start(worker_group, backend_config)
 
 
-def _join(config: FileRendezvous, store: str, rank: int, size: int) -> None:
+def _new_folder() -> Path:
+    context = ray.get_runtime_context()
+    return Path(mkdtemp(dir=Path(context.get_temp_dir(), context.get_session_name())))
+
+
+def _join(config: Rendezvous, folder: Path, rank: int, size: int) -> None:
     dist.init_process_group(
         config.backend,
-        store=dist.FileStore(store, size),
+        store=dist.FileStore(str(folder / "store"), size),
         rank=rank,
         world_size=size,
         timeout=timedelta(seconds=config.timeout_s),

@@ -4,10 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import pyarrow.parquet as pq
 import ray
 from ray.exceptions import RayTaskError
 from ray.util import ActorPool
@@ -17,6 +15,7 @@ from thaw_core.judges import answers
 from thaw_core.judges.asking import Asker, Histories
 from thaw_core.judges.engine import Engine, start_engine
 from thaw_core.settings import Judge
+from thaw_core.storage import StoredPath
 from thaw_core.tasks import Task
 from thaw_workers.placement import Placement, place
 
@@ -53,6 +52,7 @@ class Replicas:
         actor = ray.remote(_Replica).options(
             num_cpus=self.placement.cpus,
             num_gpus=self.placement.gpus,
+            scheduling_strategy="SPREAD",
             max_restarts=RESTARTS,
             max_task_retries=RESTARTS,
         )
@@ -66,7 +66,7 @@ class Replicas:
         try:
             for result, files in results:
                 arrived += files
-                self._paid += sum(pq.read_metadata(file).num_rows for file in files)
+                self._paid += sum(file.parquet_metadata().num_rows for file in files)
                 if time.monotonic() - committed > COMMIT_SECONDS:
                     answers.commit(self.path, arrived)
                     arrived, committed = [], time.monotonic()
@@ -98,7 +98,7 @@ class _Replica:
         self.asker, self.round = Asker(answers.Answers(path, judge), start), 0
         self.work: Callable[[Asker, Any], Any]
 
-    def run(self, round_: int, work: list[Any], job: Any) -> tuple[Any, list[Path]]:
+    def run(self, round_: int, work: list[Any], job: Any) -> tuple[Any, list[StoredPath]]:
         """`work` is a reference in a list, which Ray leaves to be fetched once for a round."""
         if round_ != self.round:
             self.asker.answers.refresh()

@@ -27,8 +27,11 @@ Job = tuple[int, list[tuple[str, str]]]
 class Representer:
     def __init__(self, parts: tables.Parts, device: str) -> None:
         settings = Backbone(**parts.task.params["backbone"])
-        tuned = parts.task.inputs.get("encoder")
-        encoder = Encoder.load(folder_of(tuned), settings.tokens) if tuned else Encoder(settings)
+        if tuned := parts.task.inputs.get("encoder"):
+            with folder_of(tuned).fetched() as folder:
+                encoder = Encoder.load(folder, settings.tokens)
+        else:
+            encoder = Encoder(settings)
         self.parts, self.encoder = parts, encoder.to(device).eval()
         if device == "cpu":
             use_onednn(self.encoder)

@@ -1,8 +1,8 @@
 """A data-parallel team of workers on Ray Train."""
 
 from collections.abc import Callable
-from tempfile import mkdtemp
 from typing import Any
+from uuid import uuid4
 
 import ray.train
 import torch
@@ -13,7 +13,8 @@ from thaw_core import tables
 from thaw_core.tasks import Task
 from thaw_core.training.team import Team
 from thaw_workers.placement import Placement, place
-from thaw_workers.rendezvous import FileRendezvous
+from thaw_workers.rendezvous import Rendezvous
+from thaw_workers.streaming import stream
 
 RESTARTS = 2
 
@@ -21,18 +22,20 @@ RESTARTS = 2
 def as_a_team(tasks: list[Task], work: Callable[[Task, Team], None]) -> None:
     """Every worker does `work` for each task that is not done."""
     placement = place(tasks[0].resources.train_workers)
-    folder = mkdtemp(dir=tasks[0].scratch_folder("ray-train"))
+    folder = tasks[0].in_scratch(f"ray-train/{uuid4().hex}")
     TorchTrainer(
         _work,
         train_loop_config={"tasks": tasks, "work": work, "placement": placement},
-        torch_config=FileRendezvous("nccl" if placement.has_gpu else "gloo", folder=folder),
+        torch_config=Rendezvous("nccl" if placement.has_gpu else "gloo"),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.count,
             use_gpu=placement.has_gpu,
             resources_per_worker={"CPU": placement.cpus},
         ),
         run_config=ray.train.RunConfig(
-            storage_path=folder, failure_config=ray.train.FailureConfig(max_failures=RESTARTS)
+            storage_path=folder.key,
+            storage_filesystem=folder.system,
+            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
         ),
     ).fit()
 
@@ -42,7 +45,7 @@ def _work(config: dict[str, Any]) -> None:
     placement: Placement = config["placement"]
     placement.limit_threads()
     torch.use_deterministic_algorithms(not placement.has_gpu)
-    team = Team(dist.get_rank(), dist.get_world_size(), str(get_device()), dist.all_reduce)
+    team = Team(dist.get_rank(), dist.get_world_size(), str(get_device()), dist.all_reduce, stream)
     for task in config["tasks"]:
         if not team.total(tables.is_done(task)):
             config["work"](task, team)

@@ -7,7 +7,7 @@ import pytest
 from making import make_task, outputs_of
 
 import thaw.session
-from thaw.engines.local import LocalEngines
+from thaw.engines.pair import Engines
 from thaw.session import describe
 from thaw.workspace import Workspace
 from thaw_core.settings import Resources, Settings
@@ -17,7 +17,7 @@ from thaw_core.settings import Resources, Settings
 def engines(tmp_path_factory):
     """With three partitions, so that a comparison with a plain command also varies those."""
     workspace = Workspace.create(tmp_path_factory.mktemp("engines"))
-    with LocalEngines(workspace, Resources(partitions=3), 0, print) as started:
+    with Engines(workspace, Resources(partitions=3), 0, print) as started:
         yield started
 
 
@@ -55,7 +55,7 @@ def verb(engines):
             return nullcontext(engines)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(thaw.session, "LocalEngines", shared)
+            patch.setattr(thaw.session, "Engines", shared)
             return getattr(thaw, name)(*arguments, **options)
 
     return call

@@ -53,7 +53,7 @@ def test_ctrl_c_with_both_engines_up_then_kill_9_on_the_rerun(command, tmp_path)
 
 def test_a_dead_jvm_is_one_line_that_names_the_log(command):
     def kill_java(root, processes):
-        for java in named(processes, "deploy.SparkSubmit --conf spark.master"):
+        for java in named(processes, "deploy.SparkSubmit"):
             if java.name() == "java" and java.net_connections():
                 java.kill()
                 return True

@@ -99,7 +99,7 @@ def test_a_killed_actor_costs_at_most_one_batch(engines, inputs, server, tmp_pat
         while len(asked(server)) < 3.5 * PER_BATCH and not running.done():
             time.sleep(0.005)
         killed = 0
-        for process in psutil.Process(engines._ray.process.pid).children(recursive=True):
+        for process in psutil.Process(engines.running["ray"].process.pid).children(recursive=True):
             with suppress(psutil.Error):
                 if "ray::_Replica" in " ".join(process.cmdline()):
                     process.kill()
@@ -116,9 +116,9 @@ def test_a_killed_command_costs_at_most_one_batch_and_keeps_no_key(
     monkeypatch.setenv("THAW_API_KEY", "made-up-key")
     server.delay, task = 0.2, judging(tmp_path, inputs, server)
     script = (
-        "import sys; from thaw.engines.local import *\n"
+        "import sys; from thaw.engines.pair import *\n"
         "task = Task.model_validate_json(sys.argv[1])\n"
-        "with LocalEngines(Workspace.create(sys.argv[2]), task.resources, 0, print) as engines:\n"
+        "with Engines(Workspace.create(sys.argv[2]), task.resources, 0, print) as engines:\n"
         "    engines.run([task], lambda: None)"
     )
 

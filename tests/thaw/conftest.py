@@ -15,12 +15,15 @@ class Stamping:
     def __init__(self, workspace):
         self.workspace = workspace
 
+    def check(self, stages):
+        pass
+
     def run(self, tasks, tick):
         for task in tasks:
             for output in task.outputs:
                 tables.write(task, output, pa.table({"n": [1]}))
             if task.stage == "report":
-                (self.workspace.path / "report.html").touch()
+                (self.workspace.path / "report.html").write("")
 
 
 @pytest.fixture
@@ -45,6 +48,6 @@ def walk(files, tmp_path, monkeypatch):
         plan, workspace = planning(settings, described), Workspace.create(tmp_path / "out")
         workspace.adopt(plan)
         engines, display = Stamping(workspace), Display(quiet=True)
-        return run_steps(plan, until, workspace, engines, display)
+        return run_steps(plan, plan.until(until), workspace, engines, display)
 
     return run

@@ -80,7 +80,7 @@ def test_help_imports_nothing_heavy():
 
 def test_a_refresh_before_any_recommend(files):
     flags = [word for kind, path in files.items() for word in (f"--{kind}", path)]
-    out = Workspace.create(files["items"].parent / "out").path
+    out = Workspace.create(files["items"].parent / "out").path.for_users
     assert_refused(thaw("refresh", *flags, "--out", out), "run thaw recommend first")
 
 

@@ -25,4 +25,4 @@ def test_ray_gets_a_home_that_stops_its_cloud_probe_and_the_users_own_is_untouch
 def test_the_users_own_spark_is_not_picked_up(tmp_path, monkeypatch):
     for name in ("SPARK_HOME", "SPARK_REMOTE", "SPARK_CONF_DIR"):
         monkeypatch.setenv(name, "/elsewhere")
-    assert "/elsewhere" not in spark.environment(Resources(), 0, tmp_path, tmp_path).values()
+    assert "/elsewhere" not in spark.environment(Resources(), 0, [], None, tmp_path).values()

@@ -48,7 +48,14 @@ def start(workspace):
     with ExitStack() as stack:
 
         def started(port=0, votes=3):
-            command = ["-m", "thaw", "review", workspace.path, f"--port={port}", f"--votes={votes}"]
+            command = [
+                "-m",
+                "thaw",
+                "review",
+                workspace.path.text,
+                f"--port={port}",
+                f"--votes={votes}",
+            ]
             server = subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True)
             stack.enter_context(server)
             stack.callback(server.kill)
@@ -165,7 +172,7 @@ def test_it_listens_on_loopback_and_only_under_its_own_name(start, workspace):
         post(server, "answer", task=post(server, "next").json()["task"], key=5).status_code == 422
     )
     with pytest.raises(InputError, match="give --port another"):
-        thaw.review(workspace.path, port=int(server.port))
+        thaw.review(workspace.path.text, port=int(server.port))
 
 
 def test_reviewers_at_once_are_blind_and_share_out_the_tasks(start, workspace):

@@ -9,7 +9,7 @@ from toy import ITEMS, USERS, WARM, topic, training_task
 from thaw_core import tables
 from thaw_core.models import stored
 from thaw_core.models.catalog import Catalog
-from thaw_core.models.encoding import item_rows, query_rows
+from thaw_core.models.encoding import item_parts, query_rows
 from thaw_core.models.items import TextItems
 from thaw_core.models.trained import Vocabulary, backbone_class, new_backbone
 from thaw_core.models.words import tfidf_sketch
@@ -40,7 +40,7 @@ def model(name, split, tmp_path_factory):
 
 
 def scores_of(model, queries):
-    items = to_matrix(item_rows(model)["vector"]).astype(np.float64)
+    items = to_matrix(next(item_parts(model))["vector"]).astype(np.float64)
     return scorer_from(model.scorer_parameters())(queries, items)
 
 

@@ -47,6 +47,37 @@ def test_lists_equal_a_full_sort_with_ties_seen_items_launches_and_an_offset(see
     assert lists(items, queries, k, seen, is_cold, launches, times, offset) == expected
 
 
+@given(
+    st.integers(0, 2**32),
+    st.integers(1, 4),
+    st.sampled_from(["spread", "ties", "near ties", "few launched", "tiny"]),
+    st.sampled_from([150, 400, 2**16]),
+)
+def test_pruning_and_blocks_lose_nothing(seed, k, kind, block):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(600, 900)
+    items, queries = rng.normal(size=(n, 24)), rng.normal(size=(12, 24))
+    if kind == "ties":
+        items, queries = items[rng.integers(40, size=n)], queries * (rng.random((12, 1)) < 0.8)
+    elif kind == "near ties":  # closer than a float32 sum can tell
+        items[::90] = 9 * queries[0] + 1e-6 * items[::90]
+    items = (items * (1e-30 if kind == "tiny" else 1)).astype(np.float32)
+    queries = (queries * (1e-12 if kind == "tiny" else 1)).astype(np.float32)
+    scores = DotProduct()(queries, items.astype(float))
+    launches = (rng.random(n) > (0.004 if kind == "few launched" else 0.7)).astype(int)
+    times, is_cold = rng.integers(2, size=12), rng.random(n) < 0.4
+    seen = [np.argsort(-row)[: rng.integers(9) * 2 : 2] for row in scores]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(topk, "BLOCK_ITEMS", block)
+        found = Ranker(items, is_cold, launches, DotProduct()).rank(queries, times, seen, k)
+    for top, group in zip(found, (~is_cold, is_cold), strict=True):
+        for row, (had, time) in enumerate(zip(seen, times, strict=True)):
+            allowed = np.setdiff1d(np.flatnonzero(group & (launches <= time)), had)
+            wanted = allowed[np.argsort(-scores[row, allowed], kind="stable")[:k]].tolist()
+            assert top.items[row].tolist() == wanted + [NO_ITEM] * (k - len(wanted))
+            assert top.scores[row, : len(wanted)].tolist() == scores[row, wanted].tolist()
+
+
 def test_the_history_is_left_out_before_the_list_is_cut():
     assert lists([[5], [4], [3], [2], [1]], [[1]], k=1, seen=[[0, 1, 2, 3]]) == [[4]]
 
@@ -74,6 +105,7 @@ def test_the_size_of_a_tile_changes_nothing(monkeypatch, rows):
     items, queries = np.repeat(rng.normal(size=(101, 96)), 3, axis=0), rng.normal(size=(40, 96))
     whole = lists(items, queries, k=50)
     monkeypatch.setattr(topk, "TILE_SCORES", rows * len(items))
+    monkeypatch.setattr(topk, "QUERIES_AT_ONCE", 2 * rows)
     assert lists(items, queries, k=50) == whole
     assert all(row[0] % 3 == 0 and row[:3] == [row[0], row[0] + 1, row[0] + 2] for row in whole)
 
@@ -90,9 +122,11 @@ def test_memory_is_a_tile_and_not_the_score_matrix():
     assert peak < 600 * 200_000 * 4 / 4
 
 
-def test_a_score_that_is_not_a_number_is_refused():
+@pytest.mark.parametrize(("item", "query"), [(np.nan, 1), (1, np.nan)])
+@pytest.mark.parametrize("others", [1, 500])
+def test_a_score_that_is_not_a_number_is_refused(item, query, others):
     with pytest.raises(ValueError, match="not a number"):
-        lists([[1], [np.nan]], [[1]], k=1)
+        lists([*np.arange(others)[:, None], [item]], [[query]], k=1)
 
 
 def test_seen_items_add_up_across_batches_and_not_across_users():

@@ -1,17 +1,26 @@
+import copy
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import torch
 from making import outputs_of, stored
 from safetensors.torch import load_file
-from toy import training_task
+from toy import USERS, training_task
 
 from thaw_core import tables
 from thaw_core.cards import Card, Choice
 from thaw_core.models.blend import PRIOR
+from thaw_core.models.lookup import Lookup
 from thaw_core.models.trained import new_backbone
+from thaw_core.storage import StoredPath
+from thaw_core.training import segments
+from thaw_core.training.adam import DeferringAdam
 from thaw_core.training.fitting import Fitting
 from thaw_core.training.losses import preference_loss, sampled_softmax
 from thaw_core.training.recipe import UNVALIDATED_EPOCHS, Recipe
@@ -47,22 +56,121 @@ def test_sampled_softmax_over_every_item_is_the_full_softmax():
     torch.testing.assert_close(found, full)
 
 
-@pytest.mark.parametrize("run", ["sasrec-aug", "neumf-shuffled"])
-def test_the_gradients_of_three_workers_add_up_to_those_of_one(split, tmp_path, run):
-    task = training_task(tmp_path, split, run, dropout=0, negatives="uniform")
-    whole = Recipe(task, Team())
+def in_segments(monkeypatch, count):
+    monkeypatch.setattr(segments, "SEGMENT_EVENTS", USERS * 8 // count + 1)
 
-    def gradient(recipe):
-        model, objective = backbone(whole), recipe.objective
-        for total in ("steps", "event_weight", "pair_count"):  # what the workers would all-reduce
-            setattr(objective, total, getattr(whole.objective, total))
-        next(objective.losses(model, epoch=0, preference_weight=1)).backward()
-        recipe.team.add_gradients(model)
-        return torch.cat([parameter.grad.ravel() for parameter in model.parameters()])
 
-    shares = [gradient(Recipe(task, Team(rank, 3))) for rank in range(3)]
-    assert all(share.any() for share in shares)
-    torch.testing.assert_close(sum(shares), gradient(whole), atol=1e-5, rtol=1e-4)
+def as_a_team(size, work):
+    """Threads that all-reduce in memory. Gives what each worker gave."""
+    barrier, posted, sizes = threading.Barrier(size, timeout=20), [None] * size, []
+
+    def all_reduce(rank, tensor):
+        posted[rank] = tensor.clone()
+        sizes.append(tensor.numel())
+        barrier.wait()
+        tensor.copy_(sum(posted))
+        barrier.wait()
+
+    teams = [Team(rank, size, "cpu", partial(all_reduce, rank)) for rank in range(size)]
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(work, teams)), sizes
+
+
+@pytest.mark.parametrize("negatives", ["in-batch", "uniform"])
+@pytest.mark.parametrize("run", ["sasrec-aug", "neumf-shuffled", "sasrec-content"])
+def test_the_gradients_of_three_workers_add_up_to_those_of_one(
+    split, tmp_path, monkeypatch, run, negatives
+):
+    in_segments(monkeypatch, 3)
+    task = training_task(tmp_path, split, run, dropout=0, negatives=negatives)
+    start = backbone(Recipe(task, Team()))
+
+    def gradients(team):
+        model, found = copy.deepcopy(start), []
+        for losses in Recipe(task, team).objective.epoch(model, 0, preference_weight=1):
+            model.zero_grad()
+            next(losses).backward()
+            team.add_gradients(model)
+            found += [parameter.grad.to_dense().ravel() for parameter in model.parameters()]
+        return torch.cat(found)
+
+    whole = gradients(Team())
+    for shared in as_a_team(3, gradients)[0]:
+        torch.testing.assert_close(shared, whole, atol=1e-5, rtol=1e-4)
+
+
+def test_an_epoch_streams_each_sequence_once_and_a_worker_holds_a_share_of_one_segment(
+    split, tmp_path, monkeypatch
+):
+    in_segments(monkeypatch, 4)
+
+    def keys(team):
+        stream = Recipe(training_task(tmp_path, split, "sasrec-id"), team).objective.segments
+        return [events.keys for events in stream.read(stream.order(0))]
+
+    held = [piece for pieces in as_a_team(2, keys)[0] for piece in pieces]
+    assert (len(held), max(map(len, held)) < USERS / 4) == (8, True)
+    assert sorted(np.concatenate(held)) == sorted(tables.read(split["sequences"])["key"].to_numpy())
+
+
+def test_workers_share_sampled_preferences_evenly(split, tmp_path):
+    """A sample has only the lowest keys."""
+    rows = tables.read(split["preferences"])
+    rows = rows.set_column(0, "key", pa.array(np.abs(rows["key"].to_numpy()) // 100))
+    task = training_task(tmp_path, split | {"preferences": stored(tmp_path / "p", rows)}, "default")
+    counts, _ = as_a_team(2, lambda team: len(Recipe(task, team).objective.pairs.keys))
+    assert sum(counts) == len(rows)
+    assert min(counts) > len(rows) / 3
+
+
+class Embedded(torch.nn.Module):
+    def __init__(self, rows):
+        super().__init__()
+        self.table = torch.nn.Parameter(torch.arange(rows * 4.0).reshape(rows, 4).sin())
+        self.scale, self.lookup = torch.nn.Parameter(torch.ones(4)), Lookup("table")
+
+    def forward(self, rows):
+        return (self.lookup(self.table, rows) * self.scale - 0.3).square().sum()
+
+
+def test_deferred_updates_end_where_plain_adam_does():
+    deferred, plain = Embedded(60), Embedded(60)
+    ours, theirs = DeferringAdam(deferred, 0.01), torch.optim.Adam(plain.parameters(), 0.01)
+    for rows in torch.from_numpy(np.random.default_rng(0).zipf(1.3, (150, 3)) % 50):
+        for model, optimizer in ((deferred, ours), (plain, theirs)):
+            optimizer.zero_grad()
+            model(rows).backward()
+            if model is plain:
+                plain.table.grad = plain.table.grad.to_dense()
+            optimizer.step()
+    assert (deferred.table - plain.table).abs().max() > 0.01
+    ours.settle()
+    torch.testing.assert_close(deferred.state_dict(), plain.state_dict(), atol=2e-5, rtol=0)
+
+
+def test_a_step_writes_and_sends_only_the_rows_that_it_touched():
+    def two_steps(team):
+        model = Embedded(10_000)
+        optimizer, tables_seen = DeferringAdam(model, 0.1), []
+        for rows in ([team.rank], [5, 5 + team.rank]):
+            tables_seen.append(model.table.detach().clone())
+            optimizer.zero_grad()
+            model(torch.tensor(rows)).backward()
+            team.add_gradients(model)
+            optimizer.step()
+        return (model.table != tables_seen[1]).any(dim=1).nonzero().ravel().tolist()
+
+    changed, sent = as_a_team(2, two_steps)
+    assert (changed, max(sent)) == ([[5, 6]] * 2, 2 * 4)
+
+
+@pytest.mark.parametrize("run", ["default", "neumf-aug", "sasrec-content"])
+def test_mixed_precision_learns_as_float32_does_and_stores_float32(split, tmp_path, run):
+    plain, expected = trained(training_task(tmp_path / "a", split, run, epochs=2))
+    mixed, weights = trained(training_task(tmp_path / "b", split, run, epochs=2, precision="mixed"))
+    assert mixed.choice.validation_ndcg == pytest.approx(plain.choice.validation_ndcg, rel=0.15)
+    assert {value.dtype for value in weights.values()} == {torch.float32}
+    assert not all(torch.equal(weights[name], expected[name]) for name in weights)
 
 
 def test_in_batch_negatives_with_the_logq_correction_learn_too(split, tmp_path):
@@ -72,22 +180,24 @@ def test_in_batch_negatives_with_the_logq_correction_learn_too(split, tmp_path):
     assert in_batch.choice.validation_ndcg > 0.8 * uniform.choice.validation_ndcg
 
 
-def test_an_interrupted_training_resumes_to_the_same_weights(split, tmp_path, monkeypatch):
+@pytest.mark.parametrize("count", [1, 3])
+def test_an_interrupted_training_resumes_to_the_same_weights(split, tmp_path, monkeypatch, count):
+    in_segments(monkeypatch, count)
     _, expected = trained(training_task(tmp_path / "a", split, "sasrec-aug"))
-    task, epochs, real = training_task(tmp_path / "b", split, "sasrec-aug"), [], Fitting._epoch
+    task, places, real = training_task(tmp_path / "b", split, "sasrec-aug"), [], Fitting._save
 
-    def dying_once(self, epoch):
-        epochs.append(epoch)
-        real(self, epoch)
-        if epochs == [0, 1]:
+    def dying_once(self):
+        places.append((len(self.scores), self.segments))
+        if len(places) == 2:
             raise KeyboardInterrupt
+        real(self)
 
-    monkeypatch.setattr(Fitting, "_epoch", dying_once)
+    monkeypatch.setattr(Fitting, "_save", dying_once)
     with pytest.raises(KeyboardInterrupt):
         trained(task)
     assert not tables.is_done(task)
     torch.testing.assert_close(trained(task)[1], expected, atol=0, rtol=0)
-    assert epochs == [0, 1, 1, 2]
+    assert (places[1], len(places)) == (places[2], 3 * count + 1)
 
 
 def test_training_outlasts_an_early_stall_then_stops_at_its_best_epoch(split, tmp_path):
@@ -97,7 +207,7 @@ def test_training_outlasts_an_early_stall_then_stops_at_its_best_epoch(split, tm
         [],
         iter([0.1, 0.1, 0.05, 0.05, 0.3, 0.2, 0.25, 0.9]),
     )
-    fitting = Fitting(model, recipe.objective, 0, Team(), tmp_path / "checkpoint")
+    fitting = Fitting(model, recipe.objective, 0, Team(), StoredPath.of(tmp_path / "checkpoint"))
 
     def score():
         snapshots.append(model.positions.detach().clone())
@@ -150,6 +260,6 @@ def test_an_event_that_is_no_target_is_read_but_never_predicted(split, tmp_path)
     marks = [[False] * 7 + [user % 2 == 0] for user in range(len(rows))]
     sequences = stored(tmp_path / "typed", rows.append_column("are_targets", pa.array(marks)))
     task = training_task(tmp_path, split | {"sequences": sequences}, "sasrec-id")
-    events = Recipe(task, Team()).objective.events
+    (events,) = Recipe(task, Team()).objective.segments.read([0])
     assert len(events.keys) == len(rows) / 2
     assert events.weights[0].tolist() == [0] * 6 + [1]

@@ -1,1 +1,1 @@
-"""Local mode: Spark and Ray, each in a process of its own, on loopback."""
+"""Spark and Ray, each driven from a process of its own: on loopback, or on a cluster."""

@@ -5,16 +5,20 @@ everything that the engine prints goes to its log.
 """
 
 import os
+import re
 import select
+import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
-from thaw_core.driver import TASKS, TEMP_VARIABLE, Reply
+from thaw_core.driver import STOP_SECONDS, TASKS, TEMP_VARIABLE, Reply
 from thaw_core.errors import InputError, StageError
 from thaw_core.processes import end_session
 from thaw_core.tasks import Task
@@ -25,7 +29,7 @@ Environment = dict[str, str]
 @dataclass(frozen=True)
 class Engine:
     process: subprocess.Popen[bytes]
-    log: Path
+    log: Path | None
 
     def run(self, tasks: list[Task], tick: Callable[[], None]) -> None:
         """Run the tasks, calling `tick` a few times a second until they end."""
@@ -41,32 +45,66 @@ class Engine:
         if reply.is_input_error:
             raise InputError(reply.error)
         if reply.error:
-            raise StageError(f"The {tasks[0].stage} stage failed ({reply.error}): see {self.log}")
+            log = self.log or "the log above"
+            raise StageError(f"The {tasks[0].stage} stage failed ({reply.error}): see {log}")
 
 
 @contextmanager
 def started(
-    package: str, environment: Callable[[Path], Environment], log: Path
+    package: str, environment: Callable[[Path], Environment], log: Path | None, is_guest: bool
 ) -> Iterator[Engine]:
-    """Start `python -m package`. `environment` is given a private temporary folder."""
-    log.parent.mkdir(parents=True, exist_ok=True)
-    # Not TMPDIR: Ray keeps sockets here, whose paths may have about 100 characters.
-    with TemporaryDirectory(prefix="thaw-", dir="/tmp") as temp, log.open("ab") as output:
+    """Start `python -m package`. `environment` is given a private temporary folder.
+
+    A guest of a cluster gets time to take its leave. With no `log`, it prints where this does.
+    """
+    if log:
+        log.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        # Not TMPDIR: Ray keeps sockets here, whose paths may have about 100 characters.
+        TemporaryDirectory(prefix="thaw-", dir="/tmp", ignore_cleanup_errors=True) as temp,
+        log.open("ab") if log else nullcontext() as output,
+    ):
         process = subprocess.Popen(
             [sys.executable, "-m", package],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,
-            cwd=temp,
+            cwd=temp if log else None,  # a submitter's paths may be relative
             env=environment(Path(temp)) | {TEMP_VARIABLE: temp},
             start_new_session=True,
         )
         try:
             yield Engine(process, log)
         finally:
-            end_session(process.pid)
-            with suppress(BrokenPipeError):
-                process.communicate()
+            try:
+                with suppress(BrokenPipeError, subprocess.TimeoutExpired):
+                    if is_guest:
+                        process.communicate(timeout=STOP_SECONDS + 5)
+            finally:
+                end_session(process.pid)
+                with suppress(BrokenPipeError, ValueError):
+                    process.communicate()
+
+
+def source_folders(*packages: str) -> list[Path]:
+    """A cluster is sent thaw's own code, so that it runs what the fingerprints say."""
+    return [Path(str(files(package))) for package in ("thaw_core", *packages)]
+
+
+def require_listening(address: str, setting: str) -> None:
+    """`address` is HOST:PORT, or several with commas, of which one has to answer."""
+    for each in address.split(","):
+        try:
+            url = urlsplit(f"//{each}")
+            socket.create_connection((url.hostname, url.port or 0), timeout=5).close()
+            return
+        except (OSError, ValueError) as error:
+            fault = error
+    raise InputError(f"Nothing answers at {address} ({fault}): check resources.{setting}.")
+
+
+def is_loopback(address: str) -> bool:
+    return bool(re.match(r"(\w+://)?(127\.[\d.]+|localhost):", address))
 
 
 def inherited(*dropped: str) -> Environment:

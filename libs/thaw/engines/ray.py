@@ -1,27 +1,76 @@
-"""Local Ray: the settings that keep it on loopback, with no telemetry."""
+"""Starting Ray: on loopback with no telemetry, or as a guest of a cluster."""
 
 import json
 import os
 import site
 import socket
+from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from huggingface_hub import constants as hub
 
-from thaw.engines.process import Environment, inherited
+from thaw.engines.process import (
+    Environment,
+    inherited,
+    is_loopback,
+    require_listening,
+    source_folders,
+)
 from thaw.machine import cores
+from thaw_core.errors import InputError
 from thaw_core.settings import Resources
 
 OBJECT_STORE_BYTES = 2**28
-"""Workers exchange data through files, so the store holds only lists of jobs."""
+"""Workers exchange data through files, so it holds only jobs and what training reads next."""
+
+WORKERS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
+    # glibc otherwise hands each large tensor back to the kernel, and NeuMF then spends most
+    # of a step on page faults.
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**29),
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    # Inside the actor, so that the GPU is free for training once the actor is gone.
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a Ray actor has threads, and may not fork
+}
+"""For every Ray process of thaw's, wherever it runs."""
+_BIND_TO_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on Linux too
+
+
+def takes_jobs(resources: Resources) -> bool:
+    return (resources.ray_address or "").startswith(("http://", "https://"))
+
+
+def require_cluster(resources: Resources) -> None:
+    if (address := resources.ray_address or "auto") == "auto":
+        return
+    if takes_jobs(resources):
+        if not find_spec("aiohttp_cors"):
+            raise InputError("Submitting Ray jobs needs more of Ray: install thaw's cluster extra.")
+        url = urlsplit(address)
+        port = (
+            ""
+            if url.netloc.rpartition(":")[2].isdigit()
+            else {"http": ":80"}.get(url.scheme, ":443")
+        )
+        address = url.netloc + port
+    require_listening(address, "ray_address")
 
 
 def environment(resources: Resources, temp: Path) -> Environment:
-    # Ray asks a cloud metadata address which cloud it is on, even with usage statistics off,
-    # unless this file is in its HOME. So it gets a HOME of its own.
-    home = temp / "home"
-    home.mkdir()
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    if address := resources.ray_address:
+        given = inherited("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS") | WORKERS | joining(address)
+        return given | (_BIND_TO_LOOPBACK if is_loopback(address) else {})
     init = {
         "address": "local",
         "num_cpus": cores(resources),
@@ -29,37 +78,41 @@ def environment(resources: Resources, temp: Path) -> Environment:
         "object_store_memory": OBJECT_STORE_BYTES,
         "_temp_dir": str(temp),
     }
+    # The command has already fetched the models, into the user's own cache.
+    return on_loopback(temp) | {"THAW_RAY_INIT": json.dumps(init), "HF_HUB_OFFLINE": "1"}
+
+
+def joining(address: str | None) -> Environment:
+    """With no address, the driver is part of a job, whose submitter has seen to the code."""
+    code = {"py_modules": list(map(str, source_folders("thaw_workers")))} if address else {}
+    init = {"address": address, "runtime_env": {"env_vars": WORKERS} | code}
+    return {"THAW_RAY_INIT": json.dumps(init)}
+
+
+def on_loopback(temp: Path) -> Environment:
+    """For the processes of a Ray that lives on this machine."""
+    # Ray asks a cloud metadata address which cloud it is on, even with usage statistics off,
+    # unless this file is in its HOME. So it gets a HOME of its own.
+    (home := temp / "home").mkdir(exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     loopback = socket.if_indextoname(1)
-    return inherited("RAY_") | {
-        "THAW_RAY_INIT": json.dumps(init),
-        "HOME": str(home),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: bind to 127.0.0.1
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_MODE": "token",  # the machine's other users can reach loopback too
-        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
-        "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
-        "RAY_worker_niceness": "0",
-        # glibc otherwise hands each large tensor back to the kernel, and NeuMF then spends most
-        # of a step on page faults.
-        "MALLOC_ARENA_MAX": "1",
-        "MALLOC_MMAP_MAX_": "0",
-        "MALLOC_TRIM_THRESHOLD_": str(2**29),
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
-        # The command has already fetched the models, into the user's own cache.
-        "HF_HOME": str(Path(hub.HF_HOME).absolute()),
-        "HF_HUB_CACHE": str(Path(hub.HF_HUB_CACHE).absolute()),
-        "HF_HUB_OFFLINE": "1",
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-        "DO_NOT_TRACK": "1",
-        "VLLM_NO_USAGE_STATS": "1",
-        "VLLM_HOST_IP": "127.0.0.1",
-        # Inside the actor, so that the GPU is free for training once the actor is gone.
-        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a Ray actor has threads, and may not fork
-        # vLLM compiles for minutes at its first start, and keeps the result under HOME.
-        "VLLM_CACHE_ROOT": os.environ.get("VLLM_CACHE_ROOT") or str(Path.home() / ".cache/vllm"),
-    }
+    if (aws := Path.home() / ".aws").exists() and not (home / ".aws").exists():
+        (home / ".aws").symlink_to(aws)
+    return (
+        inherited("RAY_")
+        | WORKERS
+        | _BIND_TO_LOOPBACK
+        | {
+            "HOME": str(home),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_AUTH_MODE": "token",  # the machine's other users can reach loopback too
+            "RAY_worker_niceness": "0",
+            "GLOO_SOCKET_IFNAME": loopback,
+            "NCCL_SOCKET_IFNAME": loopback,
+            "HF_HOME": str(Path(hub.HF_HOME).absolute()),
+            "HF_HUB_CACHE": str(Path(hub.HF_HUB_CACHE).absolute()),
+            # vLLM compiles for minutes at its first start, and keeps the result under HOME.
+            "VLLM_CACHE_ROOT": os.environ.get("VLLM_CACHE_ROOT")
+            or str(Path.home() / ".cache/vllm"),
+        }
+    )

@@ -1,4 +1,4 @@
-"""Local Spark: Java, the Delta jars, and the settings that keep it on loopback."""
+"""Starting Spark: Java, and the settings for loopback or for a cluster."""
 
 import os
 import re
@@ -6,34 +6,38 @@ import shlex
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
+from zipfile import ZipFile
 
-from filelock import FileLock
-
-from thaw.engines.process import Environment, inherited
+from thaw.engines.process import (
+    Environment,
+    inherited,
+    is_loopback,
+    require_listening,
+    source_folders,
+)
 from thaw.machine import cores
 from thaw_core.errors import InputError
 from thaw_core.settings import Resources
+from thaw_core.storage import StoredPath
 
-DELTA = "io.delta:delta-spark_4.2_2.13:4.4.1"
 MIN_JAVA = 17
 SMALL_INPUT_BYTES = 2 * 10**7
 """Below this the JVM's optimising compiler costs more time than it saves."""
 
-# Left to itself, Ivy also asks a second repository.
-_IVY_SETTINGS = """<ivysettings><settings defaultResolver="central"/>
-<resolvers><ibiblio name="central" m2compatible="true"/></resolvers></ivysettings>"""
 # Spark waits while Ray works, and should not hold its heap meanwhile.
 _SHRINK_WHEN_IDLE = (
     "-XX:+UseG1GC -XX:G1PeriodicGCInterval=20000 -XX:MinHeapFreeRatio=10 -XX:MaxHeapFreeRatio=30"
 )
-_LOOPBACK = {
-    "spark.driver.host": "127.0.0.1",
-    "spark.driver.bindAddress": "127.0.0.1",
-    "spark.ui.enabled": "false",
-    "spark.ui.showConsoleProgress": "false",
+_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+_LOOPBACK_VARIABLES = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
+_ADDED_TO = {
+    "spark.driver.extraClassPath": os.pathsep,
+    "spark.driver.extraJavaOptions": " ",
+    "spark.jars": ",",
+    "spark.submit.pyFiles": ",",
 }
+"""The user's value of these joins thaw's, with this separator. Of others it replaces thaw's."""
 
 
 def java_version() -> int:
@@ -52,75 +56,66 @@ def java_version() -> int:
     return int(found[1])
 
 
-def jar_folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    return cache / "thaw" / DELTA.replace(":", "-")
+def require_master(resources: Resources) -> None:
+    if (master := resources.spark_master or "").startswith("spark://"):
+        require_listening(master.removeprefix("spark://"), "spark_master")
 
 
-def has_jars() -> bool:
-    return (jar_folder() / "complete").exists()
-
-
-def fetch_jars() -> None:
-    """Have Spark fetch Delta from Maven Central. After that it starts with no network."""
-    folder = jar_folder()
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
-        if has_jars():
-            return
-        settings, script, log = (folder / name for name in ("ivy.xml", "nothing.py", "fetch.log"))
-        settings.write_text(_IVY_SETTINGS)
-        script.touch()
-        pyspark = find_spec("pyspark")
-        assert pyspark and pyspark.origin
-        home = Path(pyspark.origin).parent
-        conf = {"spark.jars.ivySettings": str(settings), "spark.jars.ivy": str(folder)}
-        command = [str(home / "bin/spark-submit"), "--packages", DELTA, *_flags(conf), str(script)]
-        variables = _base_environment() | {"SPARK_HOME": str(home)}
-        with log.open("wb") as output:
-            fetch = subprocess.run(
-                command, stdout=output, stderr=output, env=variables, check=False
-            )
-        if fetch.returncode:
-            raise InputError(
-                f"The Delta jars could not be fetched from Maven Central (see {log}): run once "
-                f"with a network, or copy {folder} from a machine that has."
-            )
-        (folder / "complete").touch()
-
-
-def environment(resources: Resources, input_bytes: int, spill: Path, temp: Path) -> Environment:
-    # The other jars that Maven brings hold older Hadoop and Jackson than Spark's own.
-    jars = [
-        jar for name in ("delta", "unitycatalog") for jar in jar_folder().glob(f"jars/io.{name}_*")
-    ]
-    count, options = cores(resources), f"-Djava.io.tmpdir={temp} {_SHRINK_WHEN_IDLE}"
+def environment(
+    resources: Resources, input_bytes: int, jars: list[Path], spill: StoredPath | None, temp: Path
+) -> Environment:
+    options = f"-Djava.io.tmpdir={temp} {_SHRINK_WHEN_IDLE}"
     if input_bytes < SMALL_INPUT_BYTES:
         options += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
-    conf = _LOOPBACK | {
-        "spark.master": f"local[{count}]",
+    conf = {
+        "spark.master": resources.spark_master or f"local[{cores(resources)}]",
         "spark.driver.memory": resources.spark_memory,
-        "spark.driver.extraClassPath": os.pathsep.join(map(str, sorted(jars))),
+        "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
         "spark.driver.extraJavaOptions": options,
-        "spark.sql.shuffle.partitions": str(resources.partitions or count),
-        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
     }
-    return _base_environment() | {
-        "PYSPARK_SUBMIT_ARGS": shlex.join([*_flags(conf), "pyspark-shell"]),
-        "SPARK_LOCAL_DIRS": str(spill),
+    if resources.partitions:
+        conf["spark.sql.shuffle.partitions"] = str(resources.partitions)
+    flags, variables = [], on_loopback()
+    if master := resources.spark_master:
+        python = resources.spark_conf.get("spark.pyspark.python", sys.executable)
+        flags, variables = ["--load-spark-defaults"], {"PYSPARK_PYTHON": python} | inherited()
+        variables |= _LOOPBACK_VARIABLES if is_loopback(master) else {}
+        variables["PYSPARK_DRIVER_PYTHON"] = sys.executable
+        conf["spark.submit.pyFiles"] = str(_zipped_code(temp / "thaw.zip"))
+        if "spark.executor.extraClassPath" not in resources.spark_conf:
+            conf["spark.jars"] = ",".join(jar.as_uri() for jar in jars)
+    conf |= _LOOPBACK if not master or is_loopback(master) else {}
+    for name, value in resources.spark_conf.items():
+        is_joined = name in _ADDED_TO and conf.get(name)
+        conf[name] = conf[name] + _ADDED_TO[name] + value if is_joined else value
+    # In a private file, since every user of the machine can read a command line.
+    (properties := temp / "spark.conf").write_text("".join(map(_property, conf.items())), "utf-8")
+    return variables | {
+        "PYSPARK_SUBMIT_ARGS": shlex.join(
+            ["--properties-file", str(properties), *flags, "pyspark-shell"]
+        ),
+        "SPARK_LOCAL_DIRS": str(spill or temp),
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
 
 
-def _base_environment() -> Environment:
-    return inherited("SPARK_", "PYSPARK_") | {
-        "SPARK_LOCAL_IP": "127.0.0.1",
-        "SPARK_LOCAL_HOSTNAME": "localhost",
-        "PYSPARK_PYTHON": sys.executable,
-        "PYSPARK_DRIVER_PYTHON": sys.executable,
-    }
+def on_loopback() -> Environment:
+    pythons = dict.fromkeys(["PYSPARK_PYTHON", "PYSPARK_DRIVER_PYTHON"], sys.executable)
+    return inherited("SPARK_", "PYSPARK_") | _LOOPBACK_VARIABLES | pythons
 
 
-def _flags(conf: dict[str, str]) -> list[str]:
-    return [word for name, value in conf.items() for word in ("--conf", f"{name}={value}")]
+def _zipped_code(path: Path) -> Path:
+    with ZipFile(path, "w", strict_timestamps=False) as archive:
+        for folder in source_folders("thaw_jobs"):
+            for file in folder.rglob("*.py"):
+                archive.write(file, file.relative_to(folder.parent))
+    return path
+
+
+def _property(entry: tuple[str, str]) -> str:
+    """A line of a Java properties file, or none for an empty value."""
+    name, value = (re.sub(r"[\\\s=:#!]", lambda c: f"\\u{ord(c[0]):04x}", text) for text in entry)
+    return f"{name}={value}\n" if value else ""

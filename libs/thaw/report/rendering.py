@@ -1,6 +1,5 @@
 """A template of this package as a file. Whatever goes into it stays text."""
 
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -8,10 +7,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from thaw import notes
 from thaw.display import duration
-from thaw_core.files import replacing
+from thaw_core.storage import StoredPath
 
 
-def render(template: str, contents: dict[str, Any], path: Path) -> None:
+def render(template: str, contents: dict[str, Any], path: StoredPath) -> None:
     pages = Environment(
         loader=PackageLoader("thaw.report", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -21,8 +20,7 @@ def render(template: str, contents: dict[str, Any], path: Path) -> None:
         "duration": duration,
         "when": notes.when,
     }
-    with replacing(path) as draft:
-        draft.write_text(pages.get_template(template).render(contents), encoding="utf-8")
+    path.write(pages.get_template(template).render(contents))
 
 
 def _percent(share: float | None) -> str:

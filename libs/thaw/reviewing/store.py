@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from thaw.workspace import Workspace
@@ -25,7 +26,12 @@ pragma user_version = {FORMAT};
 
 class Store:
     def __init__(self, workspace: Workspace) -> None:
-        self.path = workspace.path / "review.sqlite"
+        if workspace.path.is_remote:
+            raise InputError(
+                f"Reviewers' answers cannot be kept on S3: copy {workspace.path} to this machine, "
+                "as with aws s3 sync, and review the copy."
+            )
+        self.path = Path(workspace.path.text, "review.sqlite")
 
     def create(self) -> None:
         with self._transaction() as database:

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow.compute as pc
-from deltalake import DeltaTable
 
 from thaw import hub, notes, session
 from thaw.chains import Pin, unpinned
@@ -123,7 +122,8 @@ def _versions(workspace: Workspace, plan: Plan) -> dict[str, Version]:
         "query_vectors"
     ]
     return {
-        name: (table, DeltaTable(workspace.table(table)).version()) for name, table in names.items()
+        name: (table, tables.opened(workspace.table(table)).version())
+        for name, table in names.items()
     }
 
 
@@ -134,4 +134,4 @@ def _release(workspace: Workspace, plan: Plan, fit: Fit, versions: dict[str, Ver
     )
     # Each night replaces these tables whole. Delta keeps what was replaced in the last seven days.
     for table in plan.writers:
-        DeltaTable(workspace.table(table)).vacuum(dry_run=False)
+        tables.opened(workspace.table(table)).vacuum(dry_run=False)

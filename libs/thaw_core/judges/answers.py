@@ -5,22 +5,19 @@ and again at its next start, so an answer is safe as soon as its file is.
 """
 
 import json
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from thaw_core import tables
-from thaw_core.files import replacing
 from thaw_core.hashing import digest
 from thaw_core.settings import Judge
+from thaw_core.storage import StoredPath
 from thaw_core.tasks import FORMAT
 
 ANSWERS = pa.schema(
@@ -77,7 +74,7 @@ class Answers:
             return Answer(*self._stored[row].tolist())
         return self._added.get(key)
 
-    def add(self, answers: dict[str, Answer]) -> Path:
+    def add(self, answers: dict[str, Answer]) -> StoredPath:
         """Write these answers as a file of the table, for `commit`."""
         self._added |= answers
         shared = self.judge.model_dump(include={"model", "revision", "asking"})
@@ -85,20 +82,17 @@ class Answers:
             {"key": key, "judge": self.identity} | shared | answer._asdict()
             for key, answer in answers.items()
         ]
-        path = Path(self.path, f"answers-{uuid4()}.parquet")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft, draft.open("wb") as file:
-            pq.write_table(pa.Table.from_pylist(rows, ANSWERS), file)
-            file.flush()
-            os.fsync(file.fileno())
+        path = StoredPath(self.path) / f"answers-{uuid4()}.parquet"
+        path.write_parquet(pa.Table.from_pylist(rows, ANSWERS))
         return path
 
 
-def commit(path: str, files: list[Path] | None = None) -> None:
+def commit(path: str, files: list[StoredPath] | None = None) -> None:
     """Add these files to the table, or by default all that have been written and not added."""
+    folder = StoredPath(path)
     if files is None:
-        snapshot = tables.latest(path)
-        known = {Path(file).name for file in tables.dataset(snapshot).files} if snapshot else set()
-        files = [file for file in Path(path).glob("answers-*.parquet") if file.name not in known]
+        snapshot, written = tables.latest(path), {file.base_name for file in folder.entries()}
+        written -= set(tables.dataset(snapshot).files if snapshot else ())
+        files = [folder / name for name in written if re.fullmatch(r"answers-.*\.parquet", name)]
     if files:
-        tables.commit_files(Path(path), files, ANSWERS, "append", json.dumps({"format": FORMAT}))
+        tables.commit_files(folder, files, ANSWERS, "append", json.dumps({"format": FORMAT}))

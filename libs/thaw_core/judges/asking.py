@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from thaw_core.judges.answers import Answer, Answers
 from thaw_core.judges.engine import Engine
 from thaw_core.judges.prompts import Question, Wording
+from thaw_core.storage import StoredPath
 
 LIFT_TEMPERATURE = 4.0
 """Lifts are sums over a title's tokens, and differ by several nats even between poor guesses."""
@@ -50,7 +50,7 @@ class Verdicts:
 class Asker:
     def __init__(self, answers: Answers, start: Callable[[], Engine]) -> None:
         self.answers, self.judge, self._start = answers, answers.judge, start
-        self.written: list[Path] = []
+        self.written: list[StoredPath] = []
 
     @cached_property
     def _wording(self) -> Wording:

@@ -1,5 +1,7 @@
 """A recommender's vectors as the rows that Spark ranks with."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
@@ -7,10 +9,15 @@ from thaw_core.models.recommender import Recommender
 from thaw_core.ragged import Ragged
 from thaw_core.schemas import QUERY_VECTORS, SCORER, to_lists
 
+ITEMS_PER_PART = 2**15
 
-def item_rows(model: Recommender) -> pa.Table:
-    vectors = model.item_vectors().astype(np.float32)
-    return pa.table({"item": np.arange(len(vectors)), "vector": to_lists(vectors)})
+
+def item_parts(model: Recommender) -> Iterator[pa.Table]:
+    """In parts, so that ranking can read a block of the catalog at a time."""
+    vectors = model.item_vectors()
+    for start in range(0, len(vectors), ITEMS_PER_PART):
+        part = vectors[start : start + ITEMS_PER_PART].astype(np.float32)
+        yield pa.table({"item": start + np.arange(len(part)), "vector": to_lists(part)})
 
 
 def query_rows(model: Recommender, moments: pa.Table) -> pa.Table:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from thaw_core.models.catalog import Catalog
+from thaw_core.models.lookup import Lookup
 from thaw_core.models.words import bags
 from thaw_core.schemas import positions_in
 
@@ -28,12 +29,13 @@ class IdItems(ItemEncoder):
     def __init__(self, catalog: Catalog, known: list[str], width: int, spread: float = 0.02):
         super().__init__()
         self.table = nn.Parameter(torch.randn(len(known) + 1, width) * spread)
+        self.lookup = Lookup("table")
         rows = torch.from_numpy(positions_in(catalog.ids, known) + 1)
         self.register_buffer("rows", rows, persistent=False)
 
     def forward(self, items: Tensor) -> Tensor:
         rows = self.rows[items]
-        return F.embedding(rows, self.table) * (rows > 0)[:, None]
+        return self.lookup(self.table, rows) * (rows > 0)[:, None]
 
 
 class WordItems(ItemEncoder):
@@ -42,12 +44,13 @@ class WordItems(ItemEncoder):
     def __init__(self, catalog: Catalog, vocabulary: list[str], width: int) -> None:
         super().__init__()
         self.table = nn.Parameter(torch.randn(max(1, len(vocabulary)), width) * 0.1)
-        self.bags = bags(catalog.texts, vocabulary)
+        self.bags, self.lookup = bags(catalog.texts, vocabulary), Lookup("table")
 
     def forward(self, items: Tensor) -> Tensor:
         bag = self.bags.take(items.cpu().numpy())
         words, starts = (torch.from_numpy(x).to(items.device) for x in (bag.values, bag.offsets))
-        return F.embedding_bag(words, self.table, starts[:-1], mode="mean")
+        distinct, which = words.unique(return_inverse=True)
+        return F.embedding_bag(which, self.lookup(self.table, distinct), starts[:-1], mode="mean")
 
 
 class TextItems(ItemEncoder):

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from thaw_core.models.backbone import BaseBackbone
 from thaw_core.models.items import ItemEncoder
+from thaw_core.models.lookup import Lookup
 from thaw_core.settings import Train
 
 FIRST, SECOND = 32, 16
@@ -22,6 +22,7 @@ class Backbone(BaseBackbone):
         super().__init__(items, users, max_history, settings)
         self.branch = settings.width // 2
         self.users = nn.Parameter(torch.randn(max(1, users), settings.width) * 0.02)
+        self.lookup = Lookup("users")
         self.dropout = nn.Dropout(settings.dropout or 0)
         self.product = nn.Parameter(torch.ones(self.branch))
         # A layer over [user, item] is the sum of a layer over each.
@@ -36,7 +37,7 @@ class Backbone(BaseBackbone):
     def states(
         self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]
     ) -> tuple[Tensor, Tensor]:
-        product, mlp = self.dropout(F.embedding(users, self.users)).chunk(2, dim=1)
+        product, mlp = self.dropout(self.lookup(self.users, users)).chunk(2, dim=1)
         states = torch.cat([product * self.product, self.first_of_user(mlp)], dim=1)
         return states, self.tensor(np.repeat(np.arange(len(users)), lengths))
 

@@ -4,30 +4,26 @@ The `model` table has one row, the card. The files lie in a folder inside the ta
 the card names. They are written first, so a committed model is whole.
 """
 
-from pathlib import Path
-
 import pyarrow as pa
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from thaw_core import tables
 from thaw_core.cards import Card
-from thaw_core.files import replacing
 from thaw_core.models.blend import Blend, Signals
 from thaw_core.models.catalog import Catalog
 from thaw_core.models.recommender import Popular, Recommender, SimilarToHistory
 from thaw_core.models.trained import Trained, Vocabulary, new_backbone
 from thaw_core.runs import RUNS
+from thaw_core.storage import StoredPath
 from thaw_core.tasks import Snapshot, Task
 
 
 def save(task: Task, card: Card, weights: dict[str, Tensor], vocabulary: Vocabulary) -> None:
-    folder = Path(task.outputs["model"], card.files)
-    folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / "weights.safetensors") as draft:
+    folder = StoredPath(task.outputs["model"]) / card.files
+    with (folder / "weights.safetensors").drafted() as draft:
         save_file(weights, draft)
-    with replacing(folder / "vocabulary.json") as draft:
-        draft.write_text(vocabulary.model_dump_json(), encoding="utf-8")
+    (folder / "vocabulary.json").write(vocabulary.model_dump_json())
     tables.write(task, "model", pa.table({"run": [card.run], "card": [card.model_dump_json()]}))
 
 
@@ -44,9 +40,9 @@ def load(name: str, model: Snapshot | None, catalog: Catalog, device: str = "cpu
         return SimilarToHistory(catalog.text_vectors)
     assert model
     card = Card.read(model)
-    folder = Path(model.path, card.files)
-    vocabulary = Vocabulary.model_validate_json((folder / "vocabulary.json").read_bytes())
-    backbone = new_backbone(run, catalog, vocabulary, card.max_history, card.settings)
-    backbone.load_state_dict(load_file(folder / "weights.safetensors"))
+    with (StoredPath(model.path) / card.files).fetched() as folder:
+        vocabulary = Vocabulary.model_validate_json((folder / "vocabulary.json").read_bytes())
+        backbone = new_backbone(run, catalog, vocabulary, card.max_history, card.settings)
+        backbone.load_state_dict(load_file(folder / "weights.safetensors"))
     trained = Trained(backbone.double().to(device), vocabulary, catalog)
     return Blend(Signals(trained, catalog), card.choice.blend) if card.choice.blend else trained

@@ -1,7 +1,6 @@
 """A model and its optimizer in one safetensors file, from which training goes on."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
@@ -9,12 +8,14 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from thaw_core.files import replacing
+from thaw_core.storage import StoredPath
 
 Weights = dict[str, Tensor]
 
 
-def save(path: Path, model: nn.Module, optimizer: Optimizer, place: Any, best: Weights) -> None:
+def save(
+    path: StoredPath, model: nn.Module, optimizer: Optimizer, place: Any, best: Weights
+) -> None:
     """`place` says how far training has got, as JSON."""
     groups = {"now": model.state_dict(), "best": best, **optimizer.state_dict()["state"]}
     tensors = {
@@ -22,19 +23,20 @@ def save(path: Path, model: nn.Module, optimizer: Optimizer, place: Any, best: W
         for group, values in groups.items()
         for name, value in values.items()
     }
-    with replacing(path) as draft:
+    with path.drafted() as draft:
         save_file(tensors, draft, {"place": json.dumps(place)})
 
 
-def resume(path: Path, model: nn.Module, optimizer: Optimizer) -> tuple[Any, Weights]:
+def resume(path: StoredPath, model: nn.Module, optimizer: Optimizer) -> tuple[Any, Weights]:
     """Load the model and the optimizer. Gives the `place` and the `best` weights."""
     groups: dict[str, Weights] = {}
-    for key, value in load_file(path).items():
-        group, name = key.split("/")
-        groups.setdefault(group, {})[name] = value.clone()
+    with path.fetched() as copy, safe_open(copy, "pt") as file:
+        place = json.loads(file.metadata()["place"])
+        for key, value in load_file(copy).items():
+            group, name = key.split("/")
+            groups.setdefault(group, {})[name] = value.clone()
     model.load_state_dict(groups.pop("now"))
     best = groups.pop("best", {})
     state = {int(parameter): values for parameter, values in groups.items()}
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-    with safe_open(path, "pt") as file:
-        return json.loads(file.metadata()["place"]), best
+    return place, best

@@ -1,20 +1,23 @@
-"""The training loop, which resumes from its last whole epoch."""
+"""The training loop, which resumes from its last checkpoint."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from thaw_core.hashing import seed_of
 from thaw_core.models.backbone import BaseBackbone
+from thaw_core.storage import StoredPath
 from thaw_core.training import checkpoints
+from thaw_core.training.adam import DeferringAdam
 from thaw_core.training.objective import Objective
 from thaw_core.training.team import Team
 
 EARLIEST_STOP = 6
 """A model of ids first learns popularity, and its score stalls there for a few epochs."""
+WEIGHTS_PER_SEGMENT = 2**25
+"""A checkpoint waits for one more segment for each so many weights, or it would take as long."""
 
 
 @dataclass
@@ -25,15 +28,15 @@ class Fitting:
     objective: Objective
     preference_weight: float
     team: Team
-    checkpoint: Path
+    checkpoint: StoredPath
 
     def __post_init__(self) -> None:
-        rate = self.objective.settings.learning_rate
-        self.optimizer = torch.optim.Adam(self.model.parameters(), rate, fused=True)
+        self.optimizer = DeferringAdam(self.model, self.objective.settings.learning_rate)
         self.scores: list[float] = []
-        self.best = self._weights()
+        self.best, self.segments = self._weights(), 0
         if self.checkpoint.exists():
-            self.scores, self.best = checkpoints.resume(self.checkpoint, self.model, self.optimizer)
+            place, self.best = checkpoints.resume(self.checkpoint, self.model, self.optimizer)
+            self.scores, self.segments = place
 
     @property
     def best_epoch(self) -> int:
@@ -52,20 +55,33 @@ class Fitting:
             self.scores.append(self.team.total(score()) / self.team.size)
             if self.best_epoch == len(self.scores):
                 self.best = self._weights()
-            if self.team.rank == 0:
-                checkpoints.save(
-                    self.checkpoint, self.model, self.optimizer, self.scores, self.best
-                )
+            self._save()
         self.model.load_state_dict(self.best)
 
     def _epoch(self, epoch: int) -> None:
-        torch.manual_seed(seed_of(self.objective.seed, epoch, self.team.rank))
+        """`segments` counts those of this epoch that are done."""
+        objective, weight = self.objective, self.preference_weight
+        every = sum(map(torch.numel, self.model.parameters())) // WEIGHTS_PER_SEGMENT + 1
         self.model.train()
-        for loss in self.objective.losses(self.model, epoch, self.preference_weight):
-            self.optimizer.zero_grad()
-            loss.backward()
-            self.team.add_gradients(self.model)
-            self.optimizer.step()
+        for losses in objective.epoch(self.model, epoch, weight, skipped=self.segments):
+            turn = epoch * objective.segments.count + self.segments
+            torch.manual_seed(seed_of(objective.seed, turn, self.team.rank))
+            for loss in losses:
+                self.optimizer.zero_grad()
+                loss.backward()
+                self.team.add_gradients(self.model)
+                self.optimizer.step()
+            self.segments += 1
+            if self.segments % every == 0 and self.segments < objective.segments.count:
+                self.optimizer.settle()
+                self._save()
+        self.optimizer.settle()
+        self.segments = 0
+
+    def _save(self) -> None:
+        if self.team.rank == 0:
+            place = self.scores, self.segments
+            checkpoints.save(self.checkpoint, self.model, self.optimizer, place, self.best)
 
     def _weights(self) -> dict[str, Tensor]:
         weights = self.model.state_dict()

@@ -14,6 +14,7 @@ from thaw_core.models.catalog import Catalog
 from thaw_core.settings import Train
 from thaw_core.training.examples import Events, Pairs, deal
 from thaw_core.training.losses import preference_loss, sampled_softmax
+from thaw_core.training.segments import Segments
 from thaw_core.training.team import Team
 
 MIN_STEPS = 16
@@ -28,37 +29,70 @@ class Objective:
     """
 
     def __init__(
-        self, events: Events, pairs: Pairs, catalog: Catalog, settings: Train, seed: int, team: Team
+        self,
+        segments: Segments,
+        pairs: Pairs,
+        catalog: Catalog,
+        settings: Train,
+        seed: int,
+        team: Team,
     ) -> None:
-        self.events, self.pairs, self.settings, self.seed = events, pairs, settings, seed
-        count = int(team.total(len(events.targets.values)))
-        self.steps = max(-(-count // settings.batch_events), min(count, MIN_STEPS))
-        self.event_weight = team.total(events.weights.values.sum(dtype=float))
+        self.segments, self.pairs, self.settings, self.seed = segments, pairs, settings, seed
+        sizes = [
+            (len(events.targets.values), events.weights.values.sum(dtype=float))
+            for events in segments.read(range(segments.count))
+        ]
+        counts, weights = team.totals(np.array(sizes)).T
+        least = np.minimum(counts, -(-MIN_STEPS // segments.count))
+        self.steps_of = np.maximum(-(-counts // settings.batch_events), least).astype(int)
+        self.steps, self.event_weight = int(self.steps_of.sum()), float(weights.sum())
         self.pair_count = team.total(len(pairs.keys))
         # Cold items are never negatives: that would teach the model that new things do not sell.
         self.warm = np.flatnonzero(~catalog.is_cold)
         self.in_batch = -np.expm1(-catalog.column("events") / max(1, self.steps))
         self.team = team
 
-    def losses(self, model: BaseBackbone, epoch: int, preference_weight: float) -> Iterator[Tensor]:
-        event_rows = deal(self.events.keys, self.steps, self.seed, epoch)
+    def epoch(
+        self, model: BaseBackbone, epoch: int, preference_weight: float, skipped: int = 0
+    ) -> Iterator[Iterator[Tensor]]:
+        """For each segment after the first `skipped`, the loss of each of its steps."""
         pair_rows = deal(self.pairs.keys, self.steps, self.seed, epoch)
-        for step in range(self.steps):
-            loss = model.tensor(np.zeros((), np.float32)).requires_grad_()
-            events = self.events.take(event_rows[step])
-            negatives = self._negatives(events, epoch, step)
+        firsts = np.cumsum(self.steps_of) - self.steps_of
+
+        def losses(segment: int, held: Events) -> Iterator[Tensor]:
+            event_rows = deal(held.keys, max(1, self.steps_of[segment]), self.seed, epoch)
+            for n in range(self.steps_of[segment]):
+                step, events = int(firsts[segment] + n), held.take(event_rows[n])
+                pairs = self.pairs.take(pair_rows[step]) if preference_weight else None
+                negatives = self._negatives(events, epoch, step)
+                yield self._loss(model, events, negatives, pairs, preference_weight)
+
+        order = self.segments.order(self.seed, epoch)[skipped:]
+        return map(losses, order, self.segments.read(order))
+
+    def _loss(
+        self,
+        model: BaseBackbone,
+        events: Events,
+        negatives: NDArray,
+        pairs: Pairs | None,
+        preference_weight: float,
+    ) -> Tensor:
+        loss = model.tensor(np.zeros((), np.float32)).requires_grad_()
+        is_mixed = self.settings.precision == "mixed"
+        with torch.autocast(loss.device.type, torch.bfloat16, enabled=is_mixed):
             if len(events.keys):
                 summed = self._event_loss(model, events, negatives)
                 loss = loss + summed * (self.steps / self.event_weight)
-            if preference_weight and len(rows := pair_rows[step]):
-                summed = _pair_loss(model, self.pairs.take(rows))
+            if pairs and len(pairs.keys):
+                summed = _pair_loss(model, pairs)
                 loss = loss + summed * (preference_weight * self.steps / self.pair_count)
-            yield loss
+        return loss
 
     def _negatives(self, events: Events, epoch: int, step: int) -> NDArray:
         """The same for all workers."""
         if self.settings.negatives == "in-batch":
-            return self.team.union(events.targets.values, len(self.in_batch))
+            return self.team.union(events.targets.values)
         draws = rehash(np.arange(self.settings.negative_count), self.seed, epoch, step)
         return self.warm[draws % len(self.warm)]
 
@@ -72,7 +106,8 @@ class Objective:
             positive = positive - model.tensor(np.log(self.in_batch[targets])).float()
             negative = negative - model.tensor(np.log(self.in_batch[negatives])).float()
         is_target = model.tensor(targets)[:, None] == model.tensor(negatives)
-        return sampled_softmax(positive, negative, is_target) @ model.tensor(events.weights.values)
+        losses = sampled_softmax(positive.float(), negative.float(), is_target)
+        return (losses * model.tensor(events.weights.values)).sum()
 
 
 def _pair_loss(model: BaseBackbone, pairs: Pairs) -> Tensor:

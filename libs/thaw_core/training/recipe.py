@@ -1,5 +1,7 @@
 """One run's training: choose on a validation split, or refit with what was chosen there."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,7 +9,7 @@ import torch
 
 from thaw_core import progress, tables
 from thaw_core.cards import Card, Choice
-from thaw_core.hashing import seed_of
+from thaw_core.hashing import rehash, seed_of
 from thaw_core.models import stored
 from thaw_core.models.blend import PRIOR, Blend, Signals
 from thaw_core.models.catalog import Catalog
@@ -21,6 +23,7 @@ from thaw_core.training.blending import fit_blend
 from thaw_core.training.examples import Events, Pairs
 from thaw_core.training.fitting import Fitting
 from thaw_core.training.objective import Objective
+from thaw_core.training.segments import Segments
 from thaw_core.training.team import Team
 from thaw_core.training.validation import Validation
 
@@ -35,12 +38,20 @@ class Recipe:
         self.seed = seed_of(task.params["seed"], self.settings.seed)
         self.catalog = Catalog.read(task)
         self.vocabulary = self._vocabulary()
-        sequences = tables.read(task.inputs["sequences"], where=team.share)
-        judged = task.inputs.get("preferences")
-        preferences = tables.read(judged, where=team.share) if judged else PREFERENCES.empty_table()
-        events = Events.of(sequences, self.run, self.vocabulary)
+        parse = partial(Events.of, run=self.run, vocabulary=self.vocabulary)
+        segments = Segments(task.inputs["sequences"], self.max_history, parse, team)
+        preferences = self._my_preferences()
         pairs = Pairs.of(preferences, self.run, self.catalog, self.vocabulary, self.max_history)
-        self.objective = Objective(events, pairs, self.catalog, self.settings, self.seed, team)
+        self.objective = Objective(segments, pairs, self.catalog, self.settings, self.seed, team)
+
+    def _my_preferences(self) -> pa.Table:
+        """Sampled keys are the lowest of all, so they are hashed again to be shared out evenly."""
+        judged, rank, size = self.task.inputs.get("preferences"), self.team.rank, self.team.size
+        mine = [
+            pa.table(rows.filter(rehash(rows["key"].to_numpy(), "share") % size == rank))
+            for rows in (tables.dataset(judged).to_batches() if judged else ())
+        ]
+        return pa.concat_tables(mine) if mine else PREFERENCES.empty_table()
 
     def train(self) -> None:
         """Fit the run, and commit its model."""
@@ -87,20 +98,25 @@ class Recipe:
             epochs=fitting.best_epoch, preference_weight=weight, blend=blend, validation_ndcg=ndcg
         )
 
-    def _fit(self, weight: float, epochs: int, validation: Validation | None = None) -> Fitting:
+    def fitting(self, weight: float) -> Fitting:
+        """A new model at this preference weight, or the one that its checkpoint holds."""
         torch.manual_seed(self.seed)
         model = new_backbone(
             self.run, self.catalog, self.vocabulary, self.max_history, self.settings
         ).to(self.team.device)
         self.team.copy_leader(model)
-        checkpoint = self.task.scratch_folder("checkpoints") / f"{weight}.safetensors"
-        fitting = Fitting(model, self.objective, weight, self.team, checkpoint)
+        checkpoint = self.task.in_scratch(f"checkpoints/{weight}.safetensors")
+        return Fitting(model, self.objective, weight, self.team, checkpoint)
+
+    def _fit(self, weight: float, epochs: int, validation: Validation | None = None) -> Fitting:
+        fitting = self.fitting(weight)
         weights = self._preference_weights() if validation else (weight,)
 
         def score() -> float:
             if validation is None:
                 return 0
-            return validation.ndcg(Trained(model, self.vocabulary, self.catalog), self.run.blended)
+            model = Trained(fitting.model, self.vocabulary, self.catalog)
+            return validation.ndcg(model, self.run.blended)
 
         def report(epoch: int) -> None:
             if self.team.rank == 0:
@@ -129,6 +145,6 @@ class Recipe:
         else:
             vocabulary.items = self.catalog.ids.filter(pa.array(known)).to_pylist()
         if not backbone_class(self.run).reads_history:
-            users = tables.read(inputs["sequences"], ["user_id"])["user_id"]
-            vocabulary.users = sorted(pc.unique(users).to_pylist())
+            batches = tables.dataset(inputs["sequences"]).to_batches(columns=["user_id"])
+            vocabulary.users = sorted({user for rows in batches for user in rows[0].to_pylist()})
         return vocabulary

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -33,9 +32,11 @@ class Validation:
     @classmethod
     def read(cls, moments: Snapshot, catalog: Catalog) -> Self:
         """At most MOMENTS moments, of the users with the lowest hashes."""
-        asked = ~pc.field("is_probe")
-        draws = np.sort(tables.read(moments, ["draw"], asked)["draw"].to_numpy())[:MOMENTS]
-        rows = tables.read(moments, where=asked & (pc.field("draw") <= draws.max(initial=0)))
+        table, draw, asked = tables.dataset(moments), pc.field("draw"), ~pc.field("is_probe")
+        share = MOMENTS / max(1, table.count_rows())
+        while share < 1 and table.count_rows(asked & (draw < share)) < MOMENTS:
+            share *= 2
+        rows = table.to_table(filter=asked & (draw < share))
         order = [(name, "ascending") for name in ("draw", *MOMENT_ORDER)]
         return cls(rows.sort_by(order).slice(0, MOMENTS), catalog)
 

@@ -1,8 +1,5 @@
 """The tuning loop. Any number of workers take the same steps, and it resumes from a checkpoint."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import torch
@@ -13,6 +10,7 @@ from thaw_core import progress, tables
 from thaw_core.hashing import rehash, seed_of
 from thaw_core.models.catalog import item_texts
 from thaw_core.settings import Backbone, Tune
+from thaw_core.storage import StoredPath
 from thaw_core.tasks import FORMAT, Snapshot, Task
 from thaw_core.training import checkpoints
 from thaw_core.training.team import Team
@@ -60,7 +58,7 @@ class Tuner:
         size = encoder.width * encoder.backbone.config.num_hidden_layers
         self.rate = self.settings.learning_rate or RATE_TIMES_SIZE / size
         self.optimizer = torch.optim.AdamW(self.model.parameters(), fused=True)
-        self.checkpoint = task.scratch_folder("checkpoints") / "tuning.safetensors"
+        self.checkpoint = task.in_scratch("checkpoints/tuning.safetensors")
 
     def tune(self) -> None:
         """Tune the encoder, and commit it."""
@@ -126,15 +124,17 @@ class Tuner:
         """The files come first, so a committed encoder is whole."""
         row = {"format": FORMAT, "method": self.task.params["method"]}
         row["files"] = f"_{self.task.fingerprint}"
-        folder = Path(self.task.outputs["encoder"], row["files"])
-        shutil.rmtree(folder, ignore_errors=True)
-        self.model.encoder.save(folder)
-        progress.tell(self.task, f"To use it for a backtest too: --set embed.model={folder}")
+        folder = StoredPath(self.task.outputs["encoder"]) / str(row["files"])
+        folder.remove_folder()
+        with folder.drafted() as draft:
+            self.model.encoder.save(draft)
+        given = f"FOLDER, a copy of {folder}" if folder.is_remote else folder
+        progress.tell(self.task, f"To use it for a backtest too: --set embed.model={given}")
         tables.write(self.task, "encoder", pa.Table.from_pylist([row]))
 
 
-def folder_of(encoder: Snapshot) -> Path:
-    return Path(encoder.path, tables.read(encoder)["files"][0].as_py())
+def folder_of(encoder: Snapshot) -> StoredPath:
+    return StoredPath(encoder.path) / tables.read(encoder)["files"][0].as_py()
 
 
 def _fastest_precision(device: str) -> torch.autocast:

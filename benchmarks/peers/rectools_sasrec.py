@@ -1,0 +1,81 @@
+"""RecTools' SASRec, for benchmarks/training.py. It runs in an environment of its own.
+
+python rectools_sasrec.py DATA.npz FOLDER SETTINGS_JSON
+
+After each epoch it saves the seconds spent on training so far, and its item and query vectors.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from pytorch_lightning import Callback, Trainer, seed_everything
+from rectools.dataset import Dataset
+from rectools.models import SASRecModel
+
+
+class Saver(Callback):
+    def __init__(self, data, folder: Path) -> None:
+        self.data, self.folder, self.seconds = data, folder, 0.0
+
+    def __deepcopy__(self, memo):  # RecTools copies its trainer
+        return self
+
+    def on_train_epoch_start(self, trainer, module) -> None:
+        self.started = time.perf_counter()
+
+    @torch.no_grad()
+    def on_train_epoch_end(self, trainer, module) -> None:
+        self.seconds += time.perf_counter() - self.started
+        network, size = module.torch_model.eval(), int(self.data["catalog_size"])
+        length = module.data_preparator.session_max_len
+        # Row 0 is padding. RecTools leaves items that it never saw out of a history.
+        row_of = np.zeros(size + 1, int)
+        known = np.array(module.item_external_ids[1:], int)
+        row_of[known] = np.arange(1, len(known) + 1)
+        histories = row_of[self.data["histories"]]
+        order = np.argsort(histories > 0, axis=1, kind="stable")
+        histories = torch.from_numpy(np.take_along_axis(histories, order, axis=1)[:, -length:])
+        items = network.item_model.get_all_embeddings()
+        queries = [
+            network.encode_sessions({"x": batch}, items)[:, -1] for batch in histories.split(1024)
+        ]
+        np.savez(
+            self.folder / f"{trainer.current_epoch + 1:03}.npz",
+            seconds=self.seconds,
+            items=items.numpy()[row_of[:size]],
+            is_known=row_of[:size] > 0,
+            queries=torch.cat(queries).numpy(),
+        )
+        network.train()
+
+
+def main(path: str, folder: str, given: str) -> None:
+    seed_everything(0, verbose=False)
+    torch.set_num_threads(1)
+    data, settings = dict(np.load(path)), json.loads(given)
+    epochs, precision = settings.pop("epochs"), settings.pop("precision", "32-true")
+    events = pd.DataFrame({"user_id": data["users"], "item_id": data["items"], "weight": 1.0})
+    events["datetime"] = pd.to_datetime(np.arange(len(events)), unit="s")
+
+    def trainer() -> Trainer:
+        return Trainer(
+            max_epochs=epochs,
+            accelerator="cpu",
+            precision=precision,
+            callbacks=[Saver(data, Path(folder))],
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+
+    SASRecModel(get_trainer_func=trainer, **settings).fit(Dataset.construct(events))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,161 @@
+"""Seconds of training until thaw's `sasrec-id` has the warm recall@50 of RecTools' SASRec.
+
+python benchmarks/training.py INTERACTIONS ITEMS [--validation] [--peer SETTINGS_JSON]
+
+Both train on one core, on the same events, and thaw's ranker scores both on the same queries.
+Only epochs are timed. Choose settings with --validation, which never reads a test event.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from threadpoolctl import threadpool_limits
+
+import thaw
+from thaw.workspace import Workspace
+from thaw_core import tables
+from thaw_core.metrics import ranks_in
+from thaw_core.models.catalog import Catalog
+from thaw_core.models.trained import Trained
+from thaw_core.ragged import Ragged
+from thaw_core.schemas import to_micros
+from thaw_core.scorers import DotProduct
+from thaw_core.seen import MOMENT_ORDER, SeenSoFar
+from thaw_core.settings import LIST_LENGTH, Split, Train
+from thaw_core.tasks import Snapshot, Task
+from thaw_core.topk import Ranker
+from thaw_core.training.recipe import Recipe
+from thaw_core.training.team import Team
+from thaw_core.training.validation import Validation
+
+HERE = Path(__file__).parent
+PEER = {
+    "n_blocks": 1,
+    "n_heads": 2,
+    "n_factors": 64,
+    "session_max_len": 10,
+    "loss": "sampled_softmax",
+    "n_negatives": 128,
+    "dropout_rate": 0.3,
+    "lr": 0.005,
+    "batch_size": 128,
+    "epochs": 15,
+}
+"""Chosen on Beauty's validation split: see docs/benchmarks.md."""
+Point = tuple[float, float]
+"""Seconds of training, and warm recall."""
+
+
+class Exam:
+    def __init__(self, split: dict[str, Snapshot]) -> None:
+        self.catalog = Catalog(tables.read(split["catalog"]).sort_by("item"))
+        rows = tables.read(split["moments"], where=~pc.field("is_probe"))
+        self.asked = Validation(
+            rows.sort_by([(n, "ascending") for n in MOMENT_ORDER]), self.catalog
+        )
+
+    def warm_recall(self, items: np.ndarray, queries: np.ndarray, is_left_out: np.ndarray) -> float:
+        """Neither model can score a cold item, so both rank the warm ones that they know."""
+        ranker = Ranker(items, is_left_out, self.catalog.launches, DotProduct())
+        moments, targets = self.asked.moments, self.asked.targets
+        times, seen = to_micros(moments["timestamp"]), SeenSoFar().at(moments)
+        ranks = ranks_in(ranker.rank(queries, times, seen, LIST_LENGTH)[0].items, targets)
+        return float((ranks > 0)[~self.catalog.is_cold[targets.values]].mean())
+
+
+def peer_python() -> Path:
+    folder, uv = HERE / "peers/.venv", [sys.executable, "-m", "uv", "--quiet"]
+    if not (folder / "ready").exists():
+        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
+        install = ["pip", "install", "--python", folder, "--compile-bytecode"]
+        subprocess.run([*uv, *install, "rectools[torch]==0.19.0"], check=True)
+        (folder / "ready").touch()
+    return folder / "bin/python"
+
+
+def peer_curve(split: dict[str, Snapshot], exam: Exam, settings: dict) -> list[Point]:
+    sequences = tables.read(split["sequences"]).to_pandas()
+    sequences["age"] = [ages[0] for ages in sequences["ages"]]
+    sequences = sequences.sort_values(["user_id", "age", "key"], ascending=[True, False, True])
+    events = Ragged.from_arrow(pa.array(sequences["items"]))
+    histories, length = exam.asked.histories, Split().max_history
+    padded = np.full((len(histories), length), -1)
+    columns = histories.positions + length - histories.lengths[histories.owners]
+    padded[histories.owners, columns] = histories.values
+    with TemporaryDirectory() as temp:
+        np.savez(
+            Path(temp, "data.npz"),
+            users=sequences["user_id"].factorize()[0][events.owners],
+            items=events.values,
+            histories=padded,
+            catalog_size=len(exam.catalog),
+        )
+        script = HERE / "peers/rectools_sasrec.py"
+        command = [peer_python(), script, Path(temp, "data.npz"), temp, json.dumps(settings)]
+        # The allocator's settings that thaw gives its own workers.
+        tuned = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+        subprocess.run(command, check=True, env=os.environ | tuned | {"PYTHONWARNINGS": "ignore"})
+        return [
+            (float(at["seconds"]), exam.warm_recall(at["items"], at["queries"], ~at["is_known"]))
+            for at in map(np.load, sorted(Path(temp).glob("???.npz")))
+        ]
+
+
+def thaw_curve(split: dict[str, Snapshot], exam: Exam, train: Train) -> Iterator[Point]:
+    with TemporaryDirectory() as temp:
+        params = {"run": "sasrec-id", "train": train.model_dump(), "seed": 0}
+        params["max_history"] = Split().max_history
+        task = Task(
+            stage="train", params=params, inputs=split, outputs={}, fingerprint="", scratch=temp
+        )
+        recipe, seconds = Recipe(task, Team()), 0.0
+        fitting = recipe.fitting(0)
+        for epoch in range(1, train.epochs + 1):
+            started = time.perf_counter()
+            fitting.run(epoch, score=lambda: 0, report=lambda _: None)
+            seconds += time.perf_counter() - started
+            model = Trained(fitting.model, recipe.vocabulary, exam.catalog)
+            queries = model.query_vectors(exam.asked.users, exam.asked.histories)
+            yield seconds, exam.warm_recall(model.item_vectors(), queries, exam.catalog.is_cold)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("interactions")
+    parser.add_argument("items")
+    parser.add_argument("--validation", action="store_true")
+    parser.add_argument("--peer", type=json.loads, default={})
+    given = parser.parse_args()
+    out, settings = HERE / ".work/training", {"runs": ["sasrec-id"]}
+    thaw.backtest(given.interactions, given.items, out, until="split", settings=settings)
+    folder = "validation/" * given.validation
+    names = ("catalog", "sequences", "moments")
+    split = {name: Workspace.open(out).current(folder + name) for name in names}
+    threadpool_limits(1)
+    torch.set_num_threads(1)
+    exam = Exam(split)
+    theirs, ours = peer_curve(split, exam, PEER | given.peer), []
+    for point in thaw_curve(split, exam, Train()):
+        ours.append(point)
+        if point[1] >= max(recall for _, recall in theirs):
+            break
+    print("RecTools' epoch | seconds | warm recall@50 | thaw's seconds to reach it | ratio")
+    for epoch, (seconds, recall) in enumerate(theirs, start=1):
+        needed = next((took for took, reached in ours if reached >= recall), np.nan)
+        print(f"{epoch} | {seconds:.1f} | {recall:.2%} | {needed:.1f} | {seconds / needed:.1f}")
+    print("thaw:", ", ".join(f"{recall:.2%} at {seconds:.1f} s" for seconds, recall in ours))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""S3 as Arrow and deltalake reach it. Keys, region and endpoint are the usual AWS variables."""
+
+import os
+from functools import cache
+
+from pyarrow import fs
+
+ATTEMPTS = 12
+"""The waits between them double from 25 ms, and so outlast about a minute without the store."""
+
+
+def endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
+def region() -> str | None:
+    given = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return given or ("us-east-1" if endpoint() else None)
+
+
+def file_system(bucket: str, attempts: int = ATTEMPTS) -> fs.S3FileSystem:
+    return _connected(bucket, attempts, endpoint(), region(), os.environ.get("AWS_ACCESS_KEY_ID"))
+
+
+@cache
+def _connected(
+    bucket: str, attempts: int, url: str | None, where: str | None, _key: str | None
+) -> fs.S3FileSystem:
+    return fs.S3FileSystem(
+        endpoint_override=url,
+        region=where or fs.resolve_s3_region(bucket),
+        retry_strategy=fs.AwsDefaultS3RetryStrategy(max_attempts=attempts),
+        allow_delayed_open=True,  # a small file is one request, not three
+        request_timeout=60,
+    )
+
+
+def delta_options(bucket: str) -> dict[str, str]:
+    options = {"aws_region": file_system(bucket).region, "max_retries": "20"}
+    options |= {"retry_timeout": "60s"}
+    if url := endpoint():
+        options |= {"aws_endpoint_url": url, "allow_http": str(url.startswith("http:")).lower()}
+    return options

@@ -1,0 +1,73 @@
+"""Stands in for the Ray driver outside the cluster: each list of tasks is a Ray job."""
+
+import json
+import os
+import sys
+import time
+from contextlib import suppress
+from uuid import uuid4
+
+import requests
+from ray.job_submission import JobStatus, JobSubmissionClient
+
+from thaw_core import driver
+from thaw_core.errors import InputError, StageError
+from thaw_core.hashing import digest
+from thaw_core.tasks import Task
+
+PATIENCE_SECONDS = 60
+"""For a dashboard that does not answer."""
+
+
+class Relay:
+    def __init__(self, address: str, runtime_env: dict[str, object]) -> None:
+        self.address, self.runtime_env = address, runtime_env
+        self.job: str | None = None
+
+    def run(self, tasks: list[Task]) -> None:
+        client, owner = JobSubmissionClient(self.address), {"thaw": digest(tasks[0].answers)}
+        # The command holds the folder's lock, so any other job on it has lost its command.
+        for job in client.list_jobs():
+            if (job.metadata or {}) == owner and not job.status.is_terminal():
+                self._stop(job.submission_id)
+        self.job = f"thaw-{tasks[0].stage}-{uuid4().hex[:12]}"
+        request = tasks[0].in_scratch(f"{self.job}.json")
+        request.write(driver.TASKS.dump_json(tasks))
+        client.submit_job(
+            entrypoint='python -m thaw_workers "$THAW_TASKS"',
+            submission_id=self.job,
+            runtime_env=self.runtime_env
+            | {"env_vars": self.runtime_env["env_vars"] | {"THAW_TASKS": request.text}},  # type: ignore[operator]
+            metadata=owner,
+        )
+        status = self._wait(self.job)
+        print(log := client.get_job_logs(self.job), file=sys.stderr, flush=True)
+        if status != JobStatus.SUCCEEDED:
+            reply = driver.reply_in(log)
+            if reply and reply.is_input_error:
+                raise InputError(reply.error)
+            said = (client.get_job_info(self.job).message or "").partition("\n")[0]
+            raise StageError(reply.error if reply else f"Ray job {self.job} {status}: {said}")
+
+    def stop(self) -> None:
+        if self.job:
+            self._stop(self.job)
+
+    def _stop(self, job: str) -> None:
+        JobSubmissionClient(self.address).stop_job(job)
+        self._wait(job)
+
+    def _wait(self, job: str) -> JobStatus:
+        client, answered = JobSubmissionClient(self.address), time.monotonic()
+        while time.monotonic() - answered < PATIENCE_SECONDS:
+            with suppress(requests.ConnectionError):
+                if (status := client.get_job_status(job)).is_terminal():
+                    return status
+                answered = time.monotonic()
+            time.sleep(0.5)
+        raise StageError(f"{self.address} has stopped answering")
+
+
+if __name__ == "__main__":
+    relay = Relay(**json.loads(os.environ["THAW_RAY_INIT"]))
+    driver.main(relay.run, relay.stop)
