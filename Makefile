@@ -3,7 +3,7 @@ BIN := .venv/bin
 TEST_PYTHON ?= $(BIN)/python
 READY := .venv/.ready
 
-.PHONY: install demo test test-core test-slow test-vllm lint wheel pins
+.PHONY: install demo test test-core test-cluster test-slow test-vllm lint wheel pins
 
 install: $(READY)
 
@@ -19,10 +19,13 @@ demo: $(READY)
 	$(BIN)/thaw demo
 
 test: $(READY)
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow and not cluster'
 
 test-core: $(READY)
 	$(BIN)/pytest tests/thaw_core
+
+test-cluster: $(READY)
+	$(BIN)/pytest -m cluster
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

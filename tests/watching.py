@@ -34,6 +34,15 @@ class Watched:
         return {ip for ip in plain if not ip.is_loopback}
 
 
+def named(processes, name):
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            if name in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
 def watch(command, meddle=lambda root, processes: None, **options):
     """`meddle` is called as the command runs, until it returns something true."""
     watched, has_meddled = Watched(), False

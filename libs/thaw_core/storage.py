@@ -129,6 +129,8 @@ class StoredPath:
             return
         with TemporaryDirectory() as temp:
             copy = Path(temp, self.name)
+            if not self.system.get_file_info(self.key).is_file:
+                copy.mkdir()
             fs.copy_files(self.key, str(copy), source_filesystem=self.system)
             yield copy
 

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from typing import Any
 from uuid import uuid4
 
 import requests
@@ -20,7 +21,7 @@ PATIENCE_SECONDS = 60
 
 
 class Relay:
-    def __init__(self, address: str, runtime_env: dict[str, object]) -> None:
+    def __init__(self, address: str, runtime_env: dict[str, Any]) -> None:
         self.address, self.runtime_env = address, runtime_env
         self.job: str | None = None
 
@@ -37,7 +38,7 @@ class Relay:
             entrypoint='python -m thaw_workers "$THAW_TASKS"',
             submission_id=self.job,
             runtime_env=self.runtime_env
-            | {"env_vars": self.runtime_env["env_vars"] | {"THAW_TASKS": request.text}},  # type: ignore[operator]
+            | {"env_vars": self.runtime_env["env_vars"] | {"THAW_TASKS": request.text}},
             metadata=owner,
         )
         status = self._wait(self.job)
@@ -70,4 +71,8 @@ class Relay:
 
 if __name__ == "__main__":
     relay = Relay(**json.loads(os.environ["THAW_RAY_INIT"]))
-    driver.main(relay.run, relay.stop)
+    if sys.argv[1:] == ["--check"]:
+        sys.excepthook = lambda _, error, __: print(str(error).strip().partition("\n")[0])
+        JobSubmissionClient(relay.address).list_jobs()
+    else:
+        driver.main(relay.run, relay.stop)

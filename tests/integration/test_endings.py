@@ -2,22 +2,12 @@
 
 import signal
 import sys
-from contextlib import suppress
 
 import psutil
 import pytest
-from watching import watch
+from watching import named, watch
 
 import thaw
-
-
-def named(processes, name):
-    found = []
-    for process in processes:
-        with suppress(psutil.Error):
-            if name in " ".join(process.cmdline()):
-                found.append(process)
-    return found
 
 
 @pytest.fixture

@@ -116,7 +116,10 @@ def test_two_tuning_workers_make_the_update_of_one(engines, small_backbone, tmp_
     alone, shared = (tuning_task(tmp_path / n, backbone, "varct", epochs=1) for n in ("1", "2"))
     Tuner(alone, Team()).tune()
     engines.run([shared.model_copy(update={"resources": Resources(train_workers=2)})], lambda: None)
-    folders = source, *(folder_of(outputs_of(task)["encoder"]).for_users for task in (alone, shared))
+    folders = (
+        source,
+        *(folder_of(outputs_of(task)["encoder"]).for_users for task in (alone, shared)),
+    )
     name = "encoder.layer.0.output.dense.weight"
     start, one, two = (load_file(folder / "model.safetensors")[name] for folder in folders)
     assert np.linalg.norm(two - one) < 0.1 * np.linalg.norm(one - start)

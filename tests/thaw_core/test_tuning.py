@@ -53,7 +53,10 @@ def test_tuning_lowers_the_loss_and_saves_an_encoder_for_backtests(
     before = loss()
     tuning.tune()
     assert loss() < 0.9 * before
-    folder, ours = folder_of(outputs_of(task)["encoder"]).for_users, tuning.model.encoder.represent(TEXTS)
+    folder, ours = (
+        folder_of(outputs_of(task)["encoder"]).for_users,
+        tuning.model.encoder.represent(TEXTS),
+    )
     assert not [file for file in folder.rglob("*") if file.suffix in (".bin", ".pt", ".pkl")]
     loaded = Encoder.load(folder, 32).eval().represent(TEXTS)
     np.testing.assert_allclose(loaded["spread"], ours["spread"], atol=1e-5)

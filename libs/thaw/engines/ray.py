@@ -4,9 +4,10 @@ import json
 import os
 import site
 import socket
+import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from huggingface_hub import constants as hub
 
@@ -52,19 +53,22 @@ def takes_jobs(resources: Resources) -> bool:
 
 
 def require_cluster(resources: Resources) -> None:
-    if (address := resources.ray_address or "auto") == "auto":
+    address = resources.ray_address or "auto"
+    if not takes_jobs(resources):
+        if address != "auto":
+            require_listening(address, "ray_address")
         return
-    if takes_jobs(resources):
-        if not find_spec("aiohttp_cors"):
-            raise InputError("Submitting Ray jobs needs more of Ray: install thaw's cluster extra.")
-        url = urlsplit(address)
-        port = (
-            ""
-            if url.netloc.rpartition(":")[2].isdigit()
-            else {"http": ":80"}.get(url.scheme, ":443")
+    if not find_spec("aiohttp_cors"):
+        raise InputError("Submitting Ray jobs needs more of Ray: install thaw's cluster extra.")
+    # Ray's own client knows where tokens and certificates are kept.
+    command = [sys.executable, "-m", "thaw_workers.relay", "--check"]
+    given = environment(resources, Path())
+    asked = subprocess.run(command, env=given, capture_output=True, text=True, check=False)
+    if asked.returncode:
+        raise InputError(
+            f"Ray at {address} takes no job ({asked.stdout.strip()[:200]}): check resources.ray_address, and "
+            "RAY_AUTH_MODE=token and RAY_AUTH_TOKEN if it asks for a token."
         )
-        address = url.netloc + port
-    require_listening(address, "ray_address")
 
 
 def environment(resources: Resources, temp: Path) -> Environment:

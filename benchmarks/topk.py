@@ -1,0 +1,145 @@
+"""Exact top-50 on local Spark: thaw, MLlib's recommendForAllUsers, and the bare matrix product.
+
+python benchmarks/topk.py [--openblas LIBRARY]
+
+All read the same cached vectors, and their results are computed and dropped. Each figure is the
+best of several tries, and MLlib's is also the best of its block sizes. Give MLlib a native BLAS
+with --openblas; without one it uses Java's vector instructions.
+"""
+
+import argparse
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+from pyspark.ml.recommendation import ALS, ALSModel
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from threadpoolctl import threadpool_limits
+
+from thaw.engines import jars, spark
+from thaw_core.schemas import to_lists, to_matrix
+from thaw_core.scorers import DotProduct
+from thaw_core.settings import Resources
+from thaw_core.shortlists import shortlists
+from thaw_core.topk import Ranker
+from thaw_jobs.rank import by_user
+from thaw_jobs.session import session
+
+USERS, ITEMS, WIDTH, K = 40_000, 50_000, 64, 50
+TILE = 512
+BLOCK_SIZES = (1024, 4096)
+
+
+def seconds(work: Callable[[], object], tries: int) -> float:
+    took = []
+    for _ in range(tries):
+        started = time.perf_counter()
+        work()
+        took.append(time.perf_counter() - started)
+    return min(took)
+
+
+def drop(rows: DataFrame) -> None:
+    rows.write.format("noop").mode("overwrite").save()
+
+
+def multiply(users: np.ndarray, items: np.ndarray) -> None:
+    """In tiles that stay in the cache, which is faster than one large product."""
+    tile = np.empty((TILE, TILE), np.float32)
+    for start in range(0, len(users), TILE):
+        across = users[start : start + TILE].T.copy()
+        for first in range(0, len(items), TILE):
+            block = items[first : first + TILE]
+            np.matmul(block, across, out=tile[: len(block), : across.shape[1]])
+
+
+def als_model(engine: SparkSession, users: DataFrame, items: DataFrame, folder: Path) -> ALSModel:
+    """A model with these factors. MLlib makes one only by fitting or by loading."""
+    ratings = engine.createDataFrame([(0, 0, 1.0)], "user int, item int, rating float")
+    ALS(rank=WIDTH, maxIter=1, numUserBlocks=1, numItemBlocks=1).fit(ratings).save(str(folder))
+    users.write.parquet(str(folder / "userFactors"), mode="overwrite")
+    items.write.parquet(str(folder / "itemFactors"), mode="overwrite")
+    model = ALSModel.load(str(folder))
+    drop(model.userFactors.cache())
+    drop(model.itemFactors.cache())
+    return model
+
+
+def compare(engine: SparkSession, temp: Path) -> dict[str, float]:
+    rng, context = np.random.default_rng(0), engine.sparkContext
+    users, items = (rng.standard_normal((n, WIDTH), np.float32) for n in (USERS, ITEMS))
+    of_users, of_items = (
+        engine.createDataFrame(
+            pa.table({"id": np.arange(len(each), dtype=np.int32), "features": to_lists(each)})
+        ).repartition(context.defaultParallelism)
+        for each in (users, items)
+    )
+    queries = of_users.select(
+        F.col("id").cast("string").alias("user_id"),
+        F.timestamp_micros(F.lit(0)).alias("timestamp"),
+        *(F.lit(False).alias(name) for name in ("is_probe", "is_fallback")),
+        *(F.array().cast("array<int>").alias(name) for name in ("newly_seen", "targets")),
+        F.col("features").alias("vector"),
+    ).cache()
+
+    def thaws() -> DataFrame:
+        ranker = Ranker(items, np.zeros(ITEMS, bool), np.zeros(ITEMS, int), DotProduct())
+        shared = context.broadcast(ranker)
+        return by_user(queries, USERS, lambda batches: shortlists(shared.value, batches, K))
+
+    def bare() -> DataFrame:
+        shared = context.broadcast(items)
+
+        def only_multiply(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                multiply(to_matrix(batch["vector"]), shared.value)
+            return iter(())
+
+        return by_user(queries, USERS, only_multiply)
+
+    ours = {int(row.user_id): row.warm_items for row in thaws().collect()}
+    found = {"thaw": np.inf, "the bare product, in the same Spark job": np.inf}
+    for _ in range(8):
+        for name, job in zip(found, (thaws, bare), strict=True):
+            found[name] = min(found[name], seconds(lambda: drop(job()), 1))  # noqa: B023
+    alone = seconds(lambda: multiply(users, items), 2) / context.defaultParallelism
+    found["the bare product, with no Spark"] = alone
+    model = als_model(engine, of_users, of_items, temp / "als")
+    for size in BLOCK_SIZES:
+        model.setBlockSize(size)
+        found[f"MLlib, blocks of {size}"] = seconds(lambda: drop(model.recommendForAllUsers(K)), 2)
+    theirs = model.recommendForUserSubset(of_users.select(F.col("id").alias("user")).limit(500), K)
+    same = [{r.item for r in row[1]} == set(ours[row.user]) for row in theirs.collect()]
+    print(f"thaw and MLlib list the same items for {sum(same)} of {len(same)} sampled users.")
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--openblas", type=Path)
+    library = parser.parse_args().openblas
+    native = {"spark.driver.extraJavaOptions": f"-Ddev.ludovic.netlib.blas.nativeLibPath={library}"}
+    resources = Resources(spark_memory="4g", spark_conf=native if library else {})
+    threadpool_limits(1)
+    with TemporaryDirectory() as temp:
+        large = spark.SMALL_INPUT_BYTES  # so that the JVM optimises, which MLlib needs
+        os.environ |= spark.environment(resources, large, jars.required(False), None, Path(temp))
+        engine = session()
+        engine.sparkContext.setLogLevel("ERROR")
+        engine.conf.set("spark.sql.shuffle.partitions", str(engine.sparkContext.defaultParallelism))
+        found = compare(engine, Path(temp))
+        blas = engine._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName()
+        print(f"Cores: {engine.sparkContext.defaultParallelism}. MLlib's BLAS: {blas}.")
+        engine.stop()
+    print("way | seconds | of thaw's time")
+    for name, took in found.items():
+        print(f"{name} | {took:.2f} | {took / found['thaw']:.2f}")
+
+
+if __name__ == "__main__":
+    main()

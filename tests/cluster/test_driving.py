@@ -1,0 +1,89 @@
+"""A backtest on a cluster that thaw did not start."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from clustered import assert_as_undisturbed, assert_same_questions, recalls
+from watching import Watched, named, watch
+
+from thaw.engines import jars
+from thaw.stages import OF_A_BACKTEST, STAGES
+from thaw_core.storage import StoredPath
+
+pytestmark = pytest.mark.cluster
+
+
+def test_it_gives_what_local_mode_gives(shop, undisturbed, tmp_path):
+    local = shop.watch(tmp_path / "out", is_local=True)
+    assert local.code == 0, local.err
+    assert_same_questions(undisturbed[0], tmp_path / "out")
+    here, there = recalls(tmp_path / "out"), recalls(undisturbed[0])
+    assert there.recall.between(here.low, here.high).all()
+    assert there.recall.min() > 0
+
+
+def test_the_cluster_did_the_work_on_loopback_and_is_left_running(cluster, undisturbed):
+    out, ended = undisturbed
+    assert (ended.survivors, ended.outside_loopback) == ([], set())
+    assert f"The report is {out}/report.html" in ended.out
+    assert all(any((cluster.folder / name).glob("app-*")) for name in ("spark-1", "spark-2"))
+    assert [process.poll() for process in cluster.processes.values()] == [None] * 6
+    assert cluster.ray_nodes() == 2
+    members = [process for name in cluster.processes for process in cluster.members(name)]
+    assert named(members, "CoarseGrainedExecutorBackend") == []
+    pids = {process.pid for process in members}
+    addresses = {each.laddr.ip for each in psutil.net_connections("inet") if each.pid in pids}
+    assert addresses and not Watched(addresses=addresses).outside_loopback
+
+
+def test_no_secret_is_stored(cluster, undisturbed):
+    secrets = [cluster.variables[name] for name in ("AWS_SECRET_ACCESS_KEY", "RAY_AUTH_TOKEN")]
+    with StoredPath(undisturbed[0]).fetched() as folder:
+        stored = b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+        assert any((folder / "logs").glob("ray-*.log"))
+    assert not any(secret.encode() in stored for secret in secrets)
+
+
+def test_a_repeat_starts_no_engine(shop, undisturbed):
+    again = shop.watch(undisturbed[0])
+    assert (again.code, again.processes, "done in" in again.err) == (0, set(), False)
+
+
+def test_a_wrong_token_is_one_line(shop, cluster):
+    out = "s3://thaw/wrong-token"
+    given = cluster.environment | {"RAY_AUTH_TOKEN": "made-up"}
+    refused = watch(shop.command(out), env=given)
+    assert (refused.code, "Traceback" in refused.err) == (2, False)
+    assert "ingest: done" not in refused.err
+    assert "RAY_AUTH_TOKEN" in refused.err.splitlines()[-1]
+
+
+def test_each_stage_runs_alone_under_its_submitter(shop, cluster, undisturbed):
+    out, scripts = "s3://thaw/submitted", Path(cluster.python).parent
+    submitters = {
+        "spark": [
+            *(jars.spark_home() / "bin/spark-submit", "--master", cluster.spark_master),
+            scripts / "thaw-submit.py",
+        ],
+        "ray": [
+            *(Path(sys.executable).with_name("ray"), "job", "submit"),
+            *("--address", cluster.ray_address, "--", "thaw"),
+        ],
+        "none": [scripts / "thaw"],
+    }
+
+    def submit(stage):
+        command = [*submitters[STAGES[stage].engine], "stage", out, stage]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.run(command, env=cluster.environment, check=False, **options)
+
+    assert shop.watch(out, "--until", "plan").code == 0
+    early = submit("split")
+    assert (early.returncode, "split needs the stage ingest" in early.stdout) == (2, True)
+    for stage in OF_A_BACKTEST:
+        ended = submit(stage)
+        assert (ended.returncode, "done in" in ended.stdout) == (0, True), ended.stdout[-3000:]
+    assert_as_undisturbed(out, undisturbed[0])

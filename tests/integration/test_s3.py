@@ -1,0 +1,141 @@
+"""A folder on a real S3 server, with no Spark: SeaweedFS on loopback."""
+
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
+
+import pyarrow as pa
+import pytest
+from cluster import Cluster
+from making import make_task, outputs_of, rows_of
+from toy import toy_split, training_task
+
+import thaw
+from thaw import leases
+from thaw.workspace import Workspace
+from thaw_core import sources, tables
+from thaw_core.errors import InputError, StageError
+from thaw_core.models import stored
+from thaw_core.models.catalog import Catalog
+from thaw_core.settings import Ingest
+from thaw_core.storage import StoredPath
+from thaw_core.training.recipe import Recipe
+from thaw_core.training.team import Team
+
+pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS is not on the PATH")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("s3")) as started:
+        started.start_s3()
+        yield started
+
+
+@pytest.fixture
+def folder(server, monkeypatch):
+    for name, value in server.variables.items():
+        if name.startswith("AWS_"):
+            monkeypatch.setenv(name, value)
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.5)
+    return StoredPath(f"s3://thaw/{uuid4().hex}")
+
+
+def test_parts_and_whole_tables_are_committed_and_replaced(folder):
+    schema = pa.schema({"n": pa.int64()})
+    first, second = make_task(folder), make_task(folder, fingerprint="g")
+    parts = tables.Parts(first, "out", schema)
+    parts.write(1, pa.table({"n": [1]}))
+    assert (parts.missing(2), tables.head(first.outputs["out"])) == ([0], None)
+    parts.write(0, pa.table({"n": [0]}))
+    parts.commit(2)
+    before = outputs_of(first)["out"]
+    tables.write(second, "out", pa.table({"n": [7]}))
+    assert (tables.is_done(first), tables.is_done(second)) == (False, True)
+    assert (rows_of(before, "n"), rows_of(outputs_of(second)["out"], "n")) == ([(0,), (1,)], [(7,)])
+
+
+def test_a_model_and_its_checkpoint_come_back_as_they_do_from_a_disk(folder, tmp_path):
+    split, vectors = toy_split(tmp_path / "split"), []
+    for place in (tmp_path, folder):
+        task = training_task(place, split, "sasrec-id", epochs=1)
+        Recipe(task, Team()).train()
+        assert len(Recipe(task, Team()).fitting(0.0).scores) == 1
+        model = stored.load("sasrec-id", outputs_of(task)["model"], Catalog.read(task))
+        vectors.append(model.item_vectors().tolist())
+    assert vectors[0] == vectors[1]
+
+
+def test_a_folder_with_folders_in_it_goes_there_and_back(folder):
+    with folder.drafted() as draft:
+        (draft / "inner").mkdir(parents=True)
+        (draft / "inner/a.gz").write_text("not gzip")
+    with folder.fetched() as copy:
+        assert (copy / "inner/a.gz").read_text() == "not gzip"
+
+
+def test_input_is_described_and_a_new_file_changes_its_state(folder):
+    def put(day):
+        (folder / f"log/{day}.csv").write(f"user_id,item_id,timestamp\nu,007,2024-01-0{day}\n")
+        return sources.describe("interactions", f"s3a://{folder.key}/log/*.csv", Ingest())
+
+    one, two = put(1), put(2)
+    assert (len(one.state), len(two.groups[0].files)) == (1, 2)
+
+
+def test_what_is_wrong_with_the_place_is_named(folder, monkeypatch):
+    (folder / "theirs.txt").write("")
+    with pytest.raises(InputError, match="holds files that thaw did not make"):
+        Workspace.create(folder.text)
+    with pytest.raises(InputError, match="not a folder that thaw made"):
+        thaw.status(folder.text)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "another")
+    with pytest.raises(InputError, match="check the bucket, the AWS keys"):
+        thaw.status(folder.text)
+
+
+def test_of_commands_that_start_together_one_gets_the_lock(folder):
+    Workspace.create(folder.text)
+    refusals = threading.Semaphore(0)
+
+    def contend(_):
+        try:
+            with Workspace.open(folder.text).locked():
+                return all(refusals.acquire(timeout=30) for _ in range(3))
+        except InputError as error:
+            refusals.release()
+            return str(error)[:31]
+
+    with ThreadPoolExecutor(4) as pool:
+        outcomes = list(pool.map(contend, range(4)))
+    assert sorted(outcomes, key=str) == ["Another thaw command is running"] * 3 + [True]
+    assert not Workspace.open(folder.text).is_busy
+
+
+def test_the_lock_of_a_killed_command_is_free_at_once_on_its_machine(folder, monkeypatch):
+    monkeypatch.setattr(leases, "EXPIRY_SECONDS", 10**6)
+    script = "import os, sys; from thaw.workspace import *\n"
+    script += "with Workspace.create(sys.argv[1]).locked(): os._exit(9)"
+    assert subprocess.run([sys.executable, "-c", script, folder.text], check=False).returncode == 9
+    workspace = Workspace.open(folder.text)
+    assert (len((folder / "lock").entries()), workspace.is_busy) == (1, False)
+    with workspace.locked():
+        assert workspace.is_busy
+
+
+def test_another_machines_lease_is_waited_out_and_a_holder_that_lost_its_own_stops(
+    folder, monkeypatch
+):
+    monkeypatch.setattr(leases, "EXPIRY_SECONDS", 3)
+    workspace = Workspace.create(folder.text)
+    (folder / "lock/elsewhere").write("")
+    with workspace.locked(), pytest.raises(StageError, match="may have taken over"):
+        (mine,) = (folder / "lock").entries()
+        workspace.require_lock()
+        for _ in range(600):
+            (folder / "lock" / mine.base_name).remove()
+            threading.Event().wait(0.05)
+            workspace.require_lock()
