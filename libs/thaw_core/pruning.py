@@ -9,8 +9,8 @@ no item of the exact top K is lost.
 import numpy as np
 from numpy.typing import NDArray
 
-GROUP = 8
-TILE_ITEMS = 256
+GROUP = 12
+TILE_ITEMS = 16 * GROUP
 CROWD = 4
 """A query with more than this many times K groups at its floor has ties, and is not pruned."""
 _PAIRS_AT_ONCE = 2**17

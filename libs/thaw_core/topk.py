@@ -14,7 +14,7 @@ from thaw_core.scorers import DotProduct, Scorer
 
 TILE_SCORES = 2**22
 BLOCK_ITEMS = 2**16
-QUERIES_AT_ONCE = 512
+QUERIES_AT_ONCE = 1024
 NO_ITEM = -1
 
 

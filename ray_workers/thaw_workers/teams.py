@@ -45,6 +45,7 @@ def _work(config: dict[str, Any]) -> None:
     placement: Placement = config["placement"]
     placement.limit_threads()
     torch.use_deterministic_algorithms(not placement.has_gpu)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     team = Team(dist.get_rank(), dist.get_world_size(), str(get_device()), dist.all_reduce, stream)
     for task in config["tasks"]:
         if not team.total(tables.is_done(task)):

@@ -1,15 +1,20 @@
 """A backtest on a cluster that thaw did not start."""
 
+import gzip
 import subprocess
 import sys
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 import pytest
-from clustered import assert_as_undisturbed, assert_same_questions, recalls
+from clustered import Shop, assert_as_undisturbed, assert_same_questions, recalls
+from deltalake import write_deltalake
 from watching import Watched, named, watch
 
+import thaw
 from thaw.engines import jars
+from thaw.shop import write_shop
 from thaw.stages import OF_A_BACKTEST, STAGES
 from thaw_core.storage import StoredPath
 
@@ -87,3 +92,30 @@ def test_each_stage_runs_alone_under_its_submitter(shop, cluster, undisturbed):
         ended = submit(stage)
         assert (ended.returncode, "done in" in ended.stdout) == (0, True), ended.stdout[-3000:]
     assert_as_undisturbed(out, undisturbed[0])
+
+
+def test_a_shared_path_and_a_driver_on_a_ray_node(shop, cluster, tmp_path):
+    address = f"resources.ray_address=127.0.0.1:{cluster.ports['gcs']}"
+    here = Shop(cluster, *write_shop(tmp_path / "shop"), (*shop.settings, address))
+    ended = here.watch(tmp_path / "out", "--until", "embed")
+    assert (ended.code, ended.survivors, ended.outside_loopback) == (0, [], set()), ended.err
+    assert len(thaw.Results(tmp_path / "out").table("text_vectors")) == 480
+    assert cluster.ray_nodes() == 2
+
+
+def test_lists_are_published_and_loaded_on_s3_from_local_engines(cluster, tmp_path):
+    """The input is a glob of gzipped files and a Delta table, both read in place."""
+    for day, item in enumerate("aab", start=1):
+        row = f"user_id,item_id,timestamp\nu{day},{item},2024-01-0{day}\n"
+        StoredPath(f"s3://thaw/log/{day}.csv.gz").write(gzip.compress(row.encode()))
+    items = StoredPath("s3://thaw/items")
+    for ids in (["replaced"], ["a", "b"]):
+        rows = pa.table({"item_id": ids, "title": ids})
+        write_deltalake(items.text, rows, mode="overwrite", storage_options=items.delta_options)
+    files, settings = ("s3://thaw/log/*.gz", items.text), {"runs": ["popular"]}
+    served = thaw.recommend(*files, "s3://thaw/served", settings=settings)
+    lists = served.table("recommendations").set_index("user_id").item_id
+    assert dict(lists) == {"u1": "b", "u2": "b", "u3": "a"}
+    assert [each.item_id for each in thaw.load(served.path).recommend(["b"])] == ["a"]
+    copied = thaw.backtest(*files, tmp_path / "out", until="ingest")
+    assert (len(copied.table("interactions")), len(copied.table("items"))) == (3, 2)

@@ -10,13 +10,16 @@ from toy import toy_split, training_task
 from thaw_core.cards import Card
 from thaw_core.settings import Resources
 from thaw_core.training.recipe import Recipe
+from thaw_core.training.segments import SEGMENT_EVENTS
 from thaw_core.training.team import Team
 
 
-def test_two_training_workers_end_with_the_weights_of_one(engines, tmp_path):
+def test_two_workers_that_stream_through_ray_data_end_with_the_weights_of_one(engines, tmp_path):
     split, settings = toy_split(tmp_path / "split"), {"dropout": 0, "epochs": 1}
-    alone = training_task(tmp_path / "one", split, "neumf-aug", **settings)
-    shared = training_task(tmp_path / "two", split, "neumf-aug", **settings)
+    alone, shared = (training_task(tmp_path / n, split, "neumf-aug", **settings) for n in "ab")
+    for task in (alone, shared):  # as if sequences were so long that they took many segments
+        task.params["max_history"] = SEGMENT_EVENTS // 6
+    assert Recipe(alone, Team()).objective.segments.count == 27
     Recipe(alone, Team()).train()
     engines.run([shared.model_copy(update={"resources": Resources(train_workers=2)})], lambda: None)
     one, two = (
@@ -31,4 +34,4 @@ def test_two_training_workers_end_with_the_weights_of_one(engines, tmp_path):
     )
     assert np.abs(one["product"] - 1).max() > 0.05
     for name, weights in one.items():
-        np.testing.assert_allclose(two[name], weights, atol=1e-3, err_msg=name)
+        np.testing.assert_allclose(two[name], weights, atol=1e-4, err_msg=name)

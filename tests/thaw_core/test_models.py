@@ -7,10 +7,11 @@ from making import outputs_of
 from toy import ITEMS, USERS, WARM, topic, training_task
 
 from thaw_core import tables
-from thaw_core.models import stored
+from thaw_core.kernels import dropout
+from thaw_core.models import sasrec, stored
 from thaw_core.models.catalog import Catalog
 from thaw_core.models.encoding import item_parts, query_rows
-from thaw_core.models.items import TextItems
+from thaw_core.models.items import ItemEncoder, TextItems
 from thaw_core.models.trained import Vocabulary, backbone_class, new_backbone
 from thaw_core.models.words import tfidf_sketch
 from thaw_core.ragged import Ragged
@@ -136,3 +137,25 @@ def test_a_rare_shared_word_makes_titles_more_alike_than_a_common_one():
     sketch = tfidf_sketch(["Acme red cup", "ACME blue pan", "Other red pan", "red", "red cup", ""])
     alike = sketch @ sketch[0]
     assert alike[1] > alike[2] > alike[5] == 0
+
+
+def test_sasrec_without_padding_is_torchs_own_transformer():
+    torch.manual_seed(0)
+    model = sasrec.Backbone(ItemEncoder(), 0, 30, Train(width=16, layers=2)).double().eval()
+    torch.nn.init.normal_(model.positions)
+    lengths = np.array([3, 30, 1, 7, 4, 12])
+    events = torch.randn(lengths.sum(), 16).double()
+    states, after = model.states(torch.zeros(6), events, lengths)
+    for history, found in zip(*(x.split([*lengths]) for x in (events, states[after])), strict=True):
+        expected = (history * 4 + model.positions[: len(history)])[None]
+        for block in model.blocks:
+            expected = block(expected, torch.ones(len(history), len(history)).triu(1).bool())
+        torch.testing.assert_close(found, model.norm(expected)[0])
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_drops_its_share_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    dropped = dropout(torch.ones(333, 301), rate)
+    assert (dropped == 0).float().mean() == pytest.approx(rate, abs=0.005)
+    assert dropped.mean() == pytest.approx(1, abs=0.01)

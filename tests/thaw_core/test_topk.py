@@ -55,7 +55,7 @@ def test_lists_equal_a_full_sort_with_ties_seen_items_launches_and_an_offset(see
 )
 def test_pruning_and_blocks_lose_nothing(seed, k, kind, block):
     rng = np.random.default_rng(seed)
-    n = rng.integers(600, 900)
+    n = rng.integers(900, 1300)
     items, queries = rng.normal(size=(n, 24)), rng.normal(size=(12, 24))
     if kind == "ties":
         items, queries = items[rng.integers(40, size=n)], queries * (rng.random((12, 1)) < 0.8)

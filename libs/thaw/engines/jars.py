@@ -1,5 +1,9 @@
-"""The jars that Spark needs besides its own, fetched once from Maven Central."""
+"""The jars that Spark needs besides its own, fetched once from Maven Central.
 
+python -m thaw.engines.jars FOLDER    copies them there, for an image or a cluster's nodes
+"""
+
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -88,3 +92,9 @@ def required(
         if not any(spark_home().glob(f"jars/*{'-'.join(package.coordinates.split(':')[1:])}.jar"))
         for jar in package.jars(say)
     ]
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    for jar in [jar for package in (DELTA, S3A) for jar in package.jars(print)]:
+        shutil.copy(jar, sys.argv[1])

@@ -97,16 +97,20 @@ class Objective:
         return self.warm[draws % len(self.warm)]
 
     def _event_loss(self, model: BaseBackbone, events: Events, negatives: NDArray) -> Tensor:
-        targets = events.targets.values
-        inputs, wanted, others = _item_vectors(model, events.inputs.values, targets, negatives)
+        targets, is_in_batch = events.targets.values, self.settings.negatives == "in-batch"
+        groups = events.inputs.values, negatives, targets[: 0 if is_in_batch else None]
+        inputs, others, wanted = _item_vectors(model, *groups)
         states, after = model.states(model.tensor(events.users), inputs, events.inputs.lengths)
-        positive = model.paired_scores(F.embedding(after, states), model.targets(wanted))
-        negative = model.scores(states, model.targets(others)).index_select(0, after)
-        if self.settings.negatives == "in-batch":  # logQ: popular items are in more batches
-            positive = positive - model.tensor(np.log(self.in_batch[targets])).float()
-            negative = negative - model.tensor(np.log(self.in_batch[negatives])).float()
-        is_target = model.tensor(targets)[:, None] == model.tensor(negatives)
-        losses = sampled_softmax(positive.float(), negative.float(), is_target)
+        scores = model.scores(states, model.targets(others)).float()
+        scores = scores if len(states) == len(after) else scores.index_select(0, after)
+        if is_in_batch:  # logQ: popular items are in more batches
+            scores = scores - model.tensor(np.log(self.in_batch[negatives])).float()
+            columns = model.tensor(np.searchsorted(negatives, targets))
+            losses = F.cross_entropy(scores, columns, reduction="none")
+        else:
+            positive = model.paired_scores(F.embedding(after, states), model.targets(wanted))
+            is_target = model.tensor(targets)[:, None] == model.tensor(negatives)
+            losses = sampled_softmax(positive.float(), scores, is_target)
         return (losses * model.tensor(events.weights.values)).sum()
 
 

@@ -1,0 +1,50 @@
+"""Ranking on Spark, with the item vectors broadcast and by blocks."""
+
+import numpy as np
+import pyarrow as pa
+from making import at, make_task, outputs_of, rows_of, stored
+
+from thaw_core import tables
+from thaw_core.schemas import ITEM_VECTORS, QUERY_VECTORS, SCORER, SHORTLISTS, TIME, to_lists
+from thaw_core.settings import Resources
+
+ITEMS, USERS = 6000, 40
+
+
+def test_blocks_give_the_lists_of_a_broadcast_and_of_a_full_sort(stage, tmp_path):
+    rng = np.random.default_rng(0)
+    items = rng.normal(size=(ITEMS // 3, 8)).astype(np.float32)[rng.integers(2000, size=ITEMS)]
+    users = rng.normal(size=(USERS, 8)).astype(np.float32)
+    best = np.argsort(-(users.astype(float) @ items.T).astype(np.float32), axis=1, kind="stable")
+    is_cold, launches = rng.random(ITEMS) < 0.1, rng.integers(3, size=ITEMS)
+    task = make_task(tmp_path, outputs="vectors")
+    parts = tables.Parts(task, "vectors", ITEM_VECTORS)
+    for n, rows in enumerate(np.array_split(rng.permutation(ITEMS), 4)):
+        parts.write(n, pa.table({"item": rows, "vector": to_lists(items[rows])}))
+    parts.commit(4)
+    moments = [
+        {"user_id": f"u{user}", "timestamp": at(time), "newly_seen": best[user, time : time + 1]}
+        | {"vector": users[user], "targets": [], "is_probe": False, "is_fallback": False}
+        for user in range(USERS)
+        for time in (0, 1)
+    ]
+    catalog = {"item": np.arange(ITEMS), "is_cold": is_cold}
+    catalog["launched_at"] = pa.array([at(int(time)) for time in launches], TIME)
+    inputs = {
+        "catalog": stored(tmp_path / "catalog", catalog),
+        "item_vectors": outputs_of(task)["vectors"],
+        "query_vectors": stored(tmp_path / "moments", pa.Table.from_pylist(moments, QUERY_VECTORS)),
+        "scorer": stored(tmp_path / "scorer", SCORER.empty_table()),
+    }
+    whole, blocks = (
+        stage("rank", {"k": 20}, inputs, "shortlists", resources=resources)["shortlists"]
+        for resources in (Resources(), Resources(broadcast_mb=0))
+    )
+    assert rows_of(blocks, *SHORTLISTS.names) == rows_of(whole, *SHORTLISTS.names)
+    for user, time, warm, cold in rows_of(
+        blocks, "user_id", "timestamp", "warm_items", "cold_items"
+    ):
+        unseen = best[int(user[1:]), time.second + 1 :]
+        allowed = unseen[launches[unseen] <= time.second]
+        assert warm == allowed[~is_cold[allowed]][:20].tolist()
+        assert cold == allowed[is_cold[allowed]][:20].tolist()
