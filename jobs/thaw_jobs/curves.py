@@ -10,14 +10,12 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from thaw_core import tables
 from thaw_core.exposure import LEVELS, Boost, Mixer, Point, boost_for, choose_level
 from thaw_core.metrics import ranks_in
 from thaw_core.ragged import Ragged
 from thaw_core.runs import RUNS
 from thaw_core.settings import Exposure
 from thaw_core.shortlists import tops_of
-from thaw_core.tasks import Snapshot
 from thaw_core.topk import NO_ITEM
 
 CURVES = pa.schema(
@@ -30,8 +28,8 @@ _SUMS = ("cold_hits", "cold_queries", "warm_hits", "warm_queries", "cold_slots",
 class Probes:
     """A run's lists for training histories. No test event has a say in a boost."""
 
-    def __init__(self, shortlists: Snapshot) -> None:
-        self.tops = tops_of(tables.read(shortlists, where=pc.field("is_probe")))
+    def __init__(self, shortlists: DataFrame) -> None:
+        self.tops = tops_of(shortlists.where("is_probe").toArrow())
 
     def boost(self, level: float) -> Boost:
         return boost_for(level, *self.tops)

@@ -36,10 +36,10 @@ def run(spark: SparkSession, task: Task) -> None:
     runs, exposure = task.params["runs"], Exposure(**task.params["exposure"])
     catalog = tables.read(task.inputs["catalog"], ["item", "item_id", "is_cold"]).sort_by("item")
     is_cold = catalog["is_cold"].to_numpy()
-    each = (delta.read(spark, task, run).withColumn("run", F.lit(run)) for run in runs)
+    each = [delta.read(spark, task, run).withColumn("run", F.lit(run)) for run in runs]
     shortlists = reduce(DataFrame.union, each).where("not is_probe")
     shortlists = shortlists.coalesce(partitions(spark))
-    probes = {run: Probes(task.inputs[run]) for run in runs}
+    probes = dict(zip(runs, map(Probes, each), strict=True))
 
     curve_rows = curves(shortlists, probes, is_cold)
     chosen = task.inputs.get("validation_curves")

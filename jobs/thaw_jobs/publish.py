@@ -28,7 +28,7 @@ def run(spark: SparkSession, task: Task) -> None:
     columns = ["item", "item_id", "is_cold", "is_listable", "events", "recent_events"]
     catalog = tables.read(task.inputs["catalog"], columns).sort_by("item")
     new_items = len(catalog.filter(pc.field("is_cold") & pc.field("is_listable")))
-    level, boost = exposure(task, new_items)
+    level, boost = exposure(task, Probes(delta.read(spark, task, "shortlists")), new_items)
     lister = Lister(catalog)
     rows = recommendations(spark, task, lister, boost, serving.k).cache()
     found = rows.agg(F.count_if(F.col("rank") == 1), F.count("*"), F.count_if("is_new"))
@@ -42,10 +42,9 @@ def run(spark: SparkSession, task: Task) -> None:
     tables.write(task, "published", pa.Table.from_pylist([summary]))
 
 
-def exposure(task: Task, new_items: int) -> tuple[float, Boost]:
+def exposure(task: Task, probes: Probes, new_items: int) -> tuple[float, Boost]:
     """The probes are a sample of the very users who are served, so a share needs no curve."""
     name, settings = task.params["run"], Exposure(**task.params["exposure"])
-    probes = Probes(task.inputs["shortlists"])
     if not RUNS[name].blended or not len(probes.tops[0].items):
         return 0.0, Boost(cap=task.params["serving"]["k"])
     if settings.share is not None:

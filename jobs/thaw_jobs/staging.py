@@ -3,6 +3,7 @@
 import codecs
 import shutil
 from pathlib import Path
+from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
 
@@ -20,7 +21,7 @@ def staged(spark: SparkSession, source: Source, group: Group, folder: StoredPath
     files = group.files or [file.path for file in location.files]
     if location.is_remote:  # Spark has the S3 jars just when the output is there
         is_in_reach = folder.is_remote and source.path.startswith(S3)
-        paths = [S3 + file for file in group.files] or [source.path]
+        paths = [S3 + file for file in group.files] or [unquote(source.path)]
     else:
         is_in_reach = is_local(spark) or executors_see(spark, files)
         paths = group.files or [source.path]

@@ -31,6 +31,7 @@ class Workspace:
         tables.require_plain_path(self.path.key)
         self.logs, self.scratch = self.path / "logs", self.path / "scratch"
         self._marker, self._lock = self.path / "thaw.json", self.path / "lock"
+        self._leases = self.path / "leases"
         self._lease: Lease | None = None
 
     @classmethod
@@ -87,7 +88,7 @@ class Workspace:
         with ExitStack() as held:
             try:
                 if self.path.is_remote:
-                    self._lease = held.enter_context(Lease(self._lock))
+                    self._lease = held.enter_context(Lease(self._leases))
                 else:  # `status` takes the lock for an instant to see whether it is free
                     held.enter_context(FileLock(self._lock.text).acquire(timeout=1))
             except Timeout:
@@ -104,7 +105,7 @@ class Workspace:
     @property
     def is_busy(self) -> bool:
         if self.path.is_remote:
-            return Lease(self._lock).is_held
+            return Lease(self._leases).is_held
         try:
             with FileLock(self._lock.text).acquire(blocking=False):
                 return False

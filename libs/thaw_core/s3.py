@@ -14,8 +14,9 @@ def endpoint() -> str | None:
 
 
 def region() -> str | None:
+    """Of a server with an endpoint. Amazon is asked for each bucket's."""
     given = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    return given or ("us-east-1" if endpoint() else None)
+    return (given or "us-east-1") if endpoint() else None
 
 
 def file_system(bucket: str, attempts: int = ATTEMPTS) -> fs.S3FileSystem:

@@ -121,7 +121,7 @@ def test_the_lock_of_a_killed_command_is_free_at_once_on_its_machine(folder, mon
     script += "with Workspace.create(sys.argv[1]).locked(): os._exit(9)"
     assert subprocess.run([sys.executable, "-c", script, folder.text], check=False).returncode == 9
     workspace = Workspace.open(folder.text)
-    assert (len((folder / "lock").entries()), workspace.is_busy) == (1, False)
+    assert (len((folder / "leases").entries()), workspace.is_busy) == (1, False)
     with workspace.locked():
         assert workspace.is_busy
 
@@ -131,11 +131,11 @@ def test_another_machines_lease_is_waited_out_and_a_holder_that_lost_its_own_sto
 ):
     monkeypatch.setattr(leases, "EXPIRY_SECONDS", 3)
     workspace = Workspace.create(folder.text)
-    (folder / "lock/elsewhere").write("")
+    (folder / "leases/elsewhere").write("")
     with workspace.locked(), pytest.raises(StageError, match="may have taken over"):
-        (mine,) = (folder / "lock").entries()
+        (mine,) = (folder / "leases").entries()
         workspace.require_lock()
         for _ in range(600):
-            (folder / "lock" / mine.base_name).remove()
+            (folder / "leases" / mine.base_name).remove()
             threading.Event().wait(0.05)
             workspace.require_lock()

@@ -96,5 +96,5 @@ class Submitted(Engines):
         """The submitter has reached it."""
 
     def _start(self, name: str, ending: ExitStack) -> Engine:
-        given = inherited() | (ray.WORKERS | ray.joining(None) if name == "ray" else {})
+        given = ray.within_a_job() if name == "ray" else inherited()
         return ending.enter_context(started(PACKAGES[name], lambda _: given, None, is_guest=True))

@@ -73,7 +73,10 @@ def require_cluster(resources: Resources) -> None:
 
 def environment(resources: Resources, temp: Path) -> Environment:
     if address := resources.ray_address:
-        given = inherited("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS") | WORKERS | joining(address)
+        code = list(map(str, source_folders("thaw_workers")))
+        joining = {"address": address, "runtime_env": {"env_vars": WORKERS, "py_modules": code}}
+        given = inherited("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS") | WORKERS
+        given["THAW_RAY_INIT"] = json.dumps(joining)
         return given | (_BIND_TO_LOOPBACK if is_loopback(address) else {})
     init = {
         "address": "local",
@@ -86,11 +89,10 @@ def environment(resources: Resources, temp: Path) -> Environment:
     return on_loopback(temp) | {"THAW_RAY_INIT": json.dumps(init), "HF_HUB_OFFLINE": "1"}
 
 
-def joining(address: str | None) -> Environment:
-    """With no address, the driver is part of a job, whose submitter has seen to the code."""
-    code = {"py_modules": list(map(str, source_folders("thaw_workers")))} if address else {}
-    init = {"address": address, "runtime_env": {"env_vars": WORKERS} | code}
-    return {"THAW_RAY_INIT": json.dumps(init)}
+def within_a_job() -> Environment:
+    """Its submitter has seen to the code. Ray refuses a variable that the job has set too."""
+    unset = {name: value for name, value in WORKERS.items() if name not in os.environ}
+    return inherited() | unset | {"THAW_RAY_INIT": json.dumps({"runtime_env": {"env_vars": unset}})}
 
 
 def on_loopback(temp: Path) -> Environment:
