@@ -54,7 +54,8 @@ class Replicas:
             num_gpus=self.placement.gpus,
             scheduling_strategy="SPREAD",
             max_restarts=RESTARTS,
-            max_task_retries=RESTARTS,
+            # Each try fails until Ray has noticed that a node is gone. The restarts bound them.
+            max_task_retries=-1,
         )
         while len(self._actors) < min(self.placement.count, len(jobs)):
             self._actors.append(actor.remote(self.path, self.judge, self._start))

@@ -100,6 +100,8 @@ def test_a_run_outlives_an_executor_a_node_a_worker_and_the_store(shop, cluster,
             cluster.start_ray_node()
 
     ended = shop.watch(out, meddle=meddle)
+    if "ray-node" not in cluster.processes:  # for the other tests
+        cluster.start_ray_node()
     assert (ended.code, list(pending)) == (0, []), ended.err
     assert_as_undisturbed(out, undisturbed[0])
 
@@ -118,6 +120,9 @@ def test_the_driver_is_killed_in_each_stage_and_one_rerun_goes_on(shop, cluster,
     for stage in OF_A_BACKTEST:
 
         def meddle(command, children, stage=stage):
+            if stage == "report" and scene.is_in("evaluate"):  # it is over in a second
+                while command.poll() is None and not scene.is_in(stage):
+                    time.sleep(0.02)
             return scene.is_midway(stage) and kill(victims(stage, command, children))
 
         ended = shop.watch(out, meddle=meddle)

@@ -66,8 +66,8 @@ def require_cluster(resources: Resources) -> None:
     asked = subprocess.run(command, env=given, capture_output=True, text=True, check=False)
     if asked.returncode:
         raise InputError(
-            f"Ray at {address} takes no job ({asked.stdout.strip()[:200]}): check resources.ray_address, and "
-            "RAY_AUTH_MODE=token and RAY_AUTH_TOKEN if it asks for a token."
+            f"Ray at {address} takes no job ({asked.stdout.strip()[:200]}): check "
+            "resources.ray_address, and RAY_AUTH_MODE=token and RAY_AUTH_TOKEN if it wants a token."
         )
 
 

@@ -89,7 +89,7 @@ class _Padding:
         self.rows, self.real = tensor(np.concatenate(rows)), tensor(real)
 
     def apply(self, causal: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
-        """A function of [B, L, d] histories, for [T, d] events. It never looks ahead, at padding."""
+        """A function of [B, L, d] histories, for [T, d] events. Padding comes last."""
         padded = F.embedding(self.rows, values).split([b * length for b, length in self.shapes])
         results = map(causal, map(torch.unflatten, padded, repeat(0), self.shapes))
         return F.embedding(self.real, torch.cat([result.flatten(0, 1) for result in results]))
