@@ -3,7 +3,8 @@
 python benchmarks/training.py INTERACTIONS ITEMS [--validation] [--peer SETTINGS_JSON]
 
 Both train on one core, on the same events, and thaw's ranker scores both on the same queries.
-Only epochs are timed. Choose settings with --validation, which never reads a test event.
+Only epochs are timed, in CPU seconds.
+Choose settings with --validation, which never reads a test event.
 """
 
 import argparse
@@ -45,12 +46,12 @@ PEER = {
     "n_heads": 2,
     "n_factors": 64,
     "session_max_len": 10,
-    "loss": "sampled_softmax",
-    "n_negatives": 128,
-    "dropout_rate": 0.3,
-    "lr": 0.005,
+    "loss": "softmax",
+    "precision": "bf16-mixed",
+    "dropout_rate": 0.5,
+    "lr": 0.01,
     "batch_size": 128,
-    "epochs": 15,
+    "epochs": 12,
 }
 """Chosen on Beauty's validation split: see docs/benchmarks.md."""
 Point = tuple[float, float]
@@ -122,9 +123,9 @@ def thaw_curve(split: dict[str, Snapshot], exam: Exam, train: Train) -> Iterator
         recipe, seconds = Recipe(task, Team()), 0.0
         fitting = recipe.fitting(0)
         for epoch in range(1, train.epochs + 1):
-            started = time.perf_counter()
+            started = time.process_time()
             fitting.run(epoch, score=lambda: 0, report=lambda _: None)
-            seconds += time.perf_counter() - started
+            seconds += time.process_time() - started
             model = Trained(fitting.model, recipe.vocabulary, exam.catalog)
             queries = model.query_vectors(exam.asked.users, exam.asked.histories)
             yield seconds, exam.warm_recall(model.item_vectors(), queries, exam.catalog.is_cold)

@@ -26,11 +26,11 @@ class Saver(Callback):
         return self
 
     def on_train_epoch_start(self, trainer, module) -> None:
-        self.started = time.perf_counter()
+        self.started = time.process_time()
 
     @torch.no_grad()
     def on_train_epoch_end(self, trainer, module) -> None:
-        self.seconds += time.perf_counter() - self.started
+        self.seconds += time.process_time() - self.started
         network, size = module.torch_model.eval(), int(self.data["catalog_size"])
         length = module.data_preparator.session_max_len
         # Row 0 is padding. RecTools leaves items that it never saw out of a history.

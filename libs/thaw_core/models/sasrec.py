@@ -57,9 +57,9 @@ class Backbone(BaseBackbone):
 
     def _attend(self, projected: Tensor) -> Tensor:
         """[B, L, 3 x width] queries, keys and values to [B, L, width]."""
-        parts = projected.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = projected.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         rate = self.dropout * self.training
-        attended = F.scaled_dot_product_attention(*parts, dropout_p=rate, is_causal=True)
+        attended = F.scaled_dot_product_attention(query, key, value, None, rate, is_causal=True)
         return attended.transpose(1, 2).flatten(2)
 
     def _drop(self, values: Tensor) -> Tensor:
