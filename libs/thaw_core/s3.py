@@ -37,8 +37,8 @@ def _connected(
 
 
 def delta_options(bucket: str) -> dict[str, str]:
-    options = {"aws_region": file_system(bucket).region, "max_retries": "20"}
-    options |= {"retry_timeout": "60s"}
+    options = {"aws_region": file_system(bucket).region, "max_retries": "1000"}
+    options |= {"retry_timeout": "60s"}  # its waits are random and short, so time is the bound
     if url := endpoint():
         options |= {"aws_endpoint_url": url, "allow_http": str(url.startswith("http:")).lower()}
     return options

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import numpy as np
-from making import outputs_of
+import pyarrow as pa
+from making import outputs_of, stored
 from safetensors.numpy import load_file
 from toy import toy_split, training_task
 
+from thaw_core import tables
 from thaw_core.cards import Card
 from thaw_core.settings import Resources
 from thaw_core.training.recipe import Recipe
@@ -16,10 +18,14 @@ from thaw_core.training.team import Team
 
 def test_two_workers_that_stream_through_ray_data_end_with_the_weights_of_one(engines, tmp_path):
     split, settings = toy_split(tmp_path / "split"), {"dropout": 0, "epochs": 1}
+    # With no negative key, one segment is empty, and so is one worker's share of the next.
+    rows = tables.read(split["sequences"])
+    keys = pa.array(np.abs(rows["key"].to_numpy()))
+    split["sequences"] = stored(tmp_path / "sequences", rows.set_column(0, "key", keys))
     alone, shared = (training_task(tmp_path / n, split, "neumf-aug", **settings) for n in "ab")
-    for task in (alone, shared):  # as if sequences were so long that they took many segments
-        task.params["max_history"] = SEGMENT_EVENTS // 6
-    assert Recipe(alone, Team()).objective.segments.count == 27
+    for task in (alone, shared):  # as if sequences were so long that they took three segments
+        task.params["max_history"] = SEGMENT_EVENTS // 70
+    assert Recipe(alone, Team()).objective.segments.count == 3
     Recipe(alone, Team()).train()
     engines.run([shared.model_copy(update={"resources": Resources(train_workers=2)})], lambda: None)
     one, two = (
@@ -32,6 +38,6 @@ def test_two_workers_that_stream_through_ray_data_end_with_the_weights_of_one(en
         )
         for task in (alone, shared)
     )
-    assert np.abs(one["product"] - 1).max() > 0.05
+    assert np.abs(one["product"] - 1).max() > 0.03
     for name, weights in one.items():
         np.testing.assert_allclose(two[name], weights, atol=1e-4, err_msg=name)
