@@ -51,7 +51,7 @@ PEER = {
     "dropout_rate": 0.5,
     "lr": 0.01,
     "batch_size": 128,
-    "epochs": 12,
+    "epochs": 8,
 }
 """Chosen on Beauty's validation split: see docs/benchmarks.md."""
 Point = tuple[float, float]

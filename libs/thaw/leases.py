@@ -26,12 +26,9 @@ class Lease:
     """Entering raises `Timeout` if another holder is alive."""
 
     def __init__(self, folder: StoredPath) -> None:
-        self.folder, self.mine = folder, folder / uuid4().hex
-        self._ended, self._is_lost = threading.Event(), False
+        self.folder, self._ended, self._is_lost = folder, threading.Event(), False
 
     def __enter__(self) -> Self:
-        self._pulse = FileLock(_pulse_file(self.mine.name), thread_local=False)
-        self._pulse.acquire()
         try:
             first_seen: dict[str, float] = {}
             while rivals := self._contend():
@@ -68,7 +65,10 @@ class Lease:
 
     def _contend(self) -> dict[str, float]:
         """The live rivals, and when each last wrote. With none, the lease is held."""
-        self._renewed = time.time()
+        # A new name for each try, or a rival would take the second for a renewal.
+        self.mine, self._renewed = self.folder / uuid4().hex, time.time()
+        self._pulse = FileLock(_pulse_file(self.mine.name), thread_local=False)
+        self._pulse.acquire()
         self.mine.write("")
         rivals = {file.base_name: file.mtime_ns / 10**9 for file in self.folder.entries()}
         now = rivals.pop(self.mine.name)  # by the store's own clock
@@ -76,11 +76,8 @@ class Lease:
             (self.folder / name).remove()
             _pulse_file(name).unlink(missing_ok=True)
             del rivals[name]
-        if rivals:  # under a new name next time, or a rival would take it for a renewal
+        if rivals:
             self._release()
-            self.mine = self.folder / uuid4().hex
-            self._pulse = FileLock(_pulse_file(self.mine.name), thread_local=False)
-            self._pulse.acquire()
         return rivals
 
     def _renew(self) -> None:

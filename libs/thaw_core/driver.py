@@ -12,6 +12,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Queue
 
 from pydantic import BaseModel, TypeAdapter
@@ -53,7 +54,9 @@ def main(run: Callable[[list[Task]], None], stop: Callable[[], None] = lambda: N
     threading.Thread(target=_listen, args=(requests, stop), daemon=True).start()
     while True:
         tasks = TASKS.validate_json(requests.get())
-        print(_attempt(run, tasks).model_dump_json(), file=replies, flush=True)
+        reply = _attempt(run, tasks)
+        with suppress(BrokenPipeError):  # the command has gone, and the listener is clearing up
+            print(reply.model_dump_json(), file=replies, flush=True)
 
 
 def _listen(requests: Queue[bytes], stop: Callable[[], None]) -> None:

@@ -139,3 +139,18 @@ def test_another_machines_lease_is_waited_out_and_a_holder_that_lost_its_own_sto
             (folder / "leases" / mine.base_name).remove()
             threading.Event().wait(0.05)
             workspace.require_lock()
+
+
+def test_reads_and_commits_outlast_twenty_seconds_without_the_store(server, folder):
+    old, new = make_task(folder / "old"), make_task(folder / "new")
+    tables.write(old, "out", pa.table({"n": [1]}))
+    snapshot = outputs_of(old)["out"]
+    server.kill("s3")
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit(rows_of, snapshot, "n")
+        written = pool.submit(tables.write, new, "out", pa.table({"n": [2]}))
+        told = pool.submit((folder / "file").write, "text")
+        threading.Event().wait(20)
+        server.start_s3()
+    assert (read.result(), written.result(), told.result()) == ([(1,)], None, None)
+    assert (tables.is_done(new), (folder / "file").read()) == (True, b"text")
