@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -83,10 +84,19 @@ class StoredPath:
         return self.system.get_file_info(fs.FileSelector(self.key, allow_not_found=True))
 
     def read(self) -> bytes | None:
-        """None if there is no such file."""
+        """None if there is no such file.
+
+        On S3 Arrow asks for a file's length and then for so many bytes, which would cut short
+        one that is replaced in between.
+        """
+        opened = partial(self.system.open_input_stream, self.key, compression=None)
         try:
-            with self.system.open_input_stream(self.key, compression=None) as stream:
-                return stream.read()
+            while True:
+                with opened() as stream:
+                    tag, content = stream.metadata().get("ETag"), stream.read()
+                with opened() as again:
+                    if again.metadata().get("ETag") == tag:
+                        return content
         except (FileNotFoundError, NotADirectoryError):
             return None
 

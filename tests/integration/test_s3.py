@@ -77,6 +77,16 @@ def test_a_folder_with_folders_in_it_goes_there_and_back(folder):
         assert (copy / "inner/a.gz").read_text() == "not gzip"
 
 
+def test_a_file_that_is_replaced_meanwhile_is_read_whole(folder):
+    file, versions = folder / "file", [b"x" * n + b"." for n in range(200)]
+    file.write(versions[0])
+    with ThreadPoolExecutor(1) as pool:
+        writing, found = pool.submit(lambda: [*map(file.write, versions)]), set()
+        while not writing.done():
+            found.add(file.read())
+    assert found and found <= set(versions)
+
+
 def test_input_is_described_and_a_new_file_changes_its_state(folder):
     def put(day):
         (folder / f"log/{day}.csv").write(f"user_id,item_id,timestamp\nu,007,2024-01-0{day}\n")
