@@ -14,7 +14,7 @@ from watching import watch
 import thaw
 from thaw import hub
 from thaw.api import DEMO_SETTINGS
-from thaw.engines import spark
+from thaw.engines import jars
 from thaw.serving.inheriting import for_recommend
 from thaw_core.cards import Card
 from thaw_core.settings import Embed
@@ -38,7 +38,7 @@ def out(tmp_path_factory):
 def command(out, judge_folder):
     # Downloads come first, so that the watched command has no reason to leave loopback.
     hub.require(Embed(), print)
-    spark.fetch_jars()
+    jars.required(is_on_s3=False)
     watched = watch(demo_command(out))
     assert watched.code == 0, watched.err
     return watched
