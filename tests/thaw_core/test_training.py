@@ -165,12 +165,16 @@ def test_a_step_writes_and_sends_only_the_rows_that_it_touched():
 
 
 @pytest.mark.parametrize("run", ["default", "neumf-aug", "sasrec-content"])
-def test_mixed_precision_learns_as_float32_does_and_stores_float32(split, tmp_path, run):
-    plain, expected = trained(training_task(tmp_path / "a", split, run, epochs=2))
-    mixed, weights = trained(training_task(tmp_path / "b", split, run, epochs=2, precision="mixed"))
-    assert mixed.choice.validation_ndcg == pytest.approx(plain.choice.validation_ndcg, rel=0.15)
-    assert {value.dtype for value in weights.values()} == {torch.float32}
-    assert not all(torch.equal(weights[name], expected[name]) for name in weights)
+def test_mixed_precision_gives_nearly_the_gradient_of_float32_in_float32(split, tmp_path, run):
+    def gradient(precision):
+        task = training_task(tmp_path, split, run, dropout=0, precision=precision)
+        model = backbone(recipe := Recipe(task, Team()))
+        next(next(recipe.objective.epoch(model, 0, preference_weight=1))).backward()
+        return torch.cat([parameter.grad.to_dense().ravel() for parameter in model.parameters()])
+
+    plain, mixed = gradient("float32"), gradient("mixed")
+    assert mixed.dtype == torch.float32
+    assert 1e-5 < (mixed - plain).norm() / plain.norm() < 0.2
 
 
 def test_in_batch_negatives_with_the_logq_correction_learn_too(split, tmp_path):
