@@ -178,11 +178,16 @@ class Cluster(ExitStack):
         self._start(name, command, self.environment | guards)
         self._wait(name, lambda: self.ray_nodes() >= nodes and self._has_logged(name, "--block"))
 
+    def ray_session(self) -> requests.Session:
+        """For requests to the dashboard."""
+        session = requests.Session()
+        session.trust_env = False  # a proxy would see the token
+        session.headers["Authorization"] = f"Bearer {self.variables['RAY_AUTH_TOKEN']}"
+        return session
+
     def ray_nodes(self) -> int:
         """How many are alive."""
-        with requests.Session() as session:
-            session.trust_env = False  # a proxy would see the token
-            session.headers["Authorization"] = f"Bearer {self.variables['RAY_AUTH_TOKEN']}"
+        with self.ray_session() as session:
             answer = session.get(f"{self.ray_address}/api/v0/nodes", timeout=10)
         answer.raise_for_status()
         return sum(node["state"] == "ALIVE" for node in answer.json()["data"]["result"]["result"])

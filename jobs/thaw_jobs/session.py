@@ -4,9 +4,8 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from thaw_core import s3, tables
+from thaw_core import progress, s3, tables
 from thaw_core.errors import InputError
-from thaw_core.storage import StoredPath
 from thaw_core.tasks import Task
 
 PARTITION_BYTES = 2**25
@@ -63,20 +62,29 @@ def _s3a_defaults() -> dict[str, str | None]:
 
 
 def prepare(spark: SparkSession, task: Task) -> None:
-    """Check that the executors share the folder, and size the shuffles to the task's input."""
-    if not StoredPath(task.scratch).is_remote and not is_local(spark):
-        (probe := task.in_scratch("probe")).write("")
-        if not executors_see(spark, [probe.text]):
-            raise InputError(
-                f"Spark's executors cannot see {task.scratch}: give --out a path that every node "
-                "has mounted, or an s3:// URL."
-            )
+    """Size the shuffles to the task's input, and to a cluster's cores once it has some."""
+    if not is_local(spark):
+        _require_executors(spark, task)
     if not spark.sparkContext.getConf().contains(_PARTITIONS):
         sources = (task.params.get(kind, {}) for kind in ("interactions", "items"))
         size = sum(map(tables.size, task.inputs.values())) + sum(s.get("size", 0) for s in sources)
         cores = spark.sparkContext.defaultParallelism
         wanted = task.resources.partitions or cores * (size // (cores * PARTITION_BYTES) + 1)
         spark.conf.set(_PARTITIONS, str(wanted))
+
+
+def _require_executors(spark: SparkSession, task: Task) -> None:
+    """Wait for one, and check that they share the folder."""
+    progress.show(task, "waiting for Spark to start an executor")
+    spark.range(1, numPartitions=1).collect()
+    progress.show(task, "")
+    if not (probe := task.in_scratch("probe")).is_remote:
+        probe.write("")
+        if not executors_see(spark, [probe.text]):
+            raise InputError(
+                f"Spark's executors cannot see {task.scratch}: give --out a path that every node "
+                "has mounted, or an s3:// URL."
+            )
 
 
 def partitions(spark: SparkSession) -> int:

@@ -41,8 +41,7 @@ def _copy(location: Location, file: str, skipped: int, folder: StoredPath) -> st
     if ".." in Path(name).parts:
         raise InputError(f"{location.name} holds an object named {name}: rename it.")
     copy = folder / (f"{name}.txt" if skipped else name)
-    if not copy.is_remote:
-        Path(copy.text).parent.mkdir(parents=True, exist_ok=True)
+    copy.make_parent()
     try:
         with (
             location.open(file, unpack=skipped > 0) as stream,

@@ -54,15 +54,16 @@ class Display:
         self.last: tuple[float, progress.Progress] | None = None
 
     def update(self, latest: progress.Progress | None) -> None:
-        now, state = monotonic(), "running"
+        now, state = monotonic(), latest.detail if latest else ""
         if latest and latest.total:
-            state = f"{latest.done / latest.total:.0%} {latest.detail}".strip()
+            state = f"{latest.done / latest.total:.0%} {state}".strip()
             if (left := self._seconds_left(now, latest)) is not None:
                 state += f", {duration(left)} left"
-            self.bars.update(self.bar, total=latest.total, completed=latest.done, state=state)
+            self.bars.update(self.bar, total=latest.total, completed=latest.done)
+        self.bars.update(self.bar, state=state)
         if self.bars.disable and now - self.logged > _LOG_EVERY_SECONDS:
             self.logged = now
-            self.say(f"{self.label}: {state}")
+            self.say(f"{self.label}: {state or 'running'}")
 
     def finish(self, seconds: float, notes: Iterable[str]) -> None:
         self.bars.remove_task(self.bar)

@@ -24,6 +24,11 @@ def report(task: Task, done: float, total: float, detail: str = "") -> None:
         _reported[task.scratch] = monotonic()
 
 
+def show(task: Task, state: str) -> None:
+    """Say what the task is at, where there is nothing to count."""
+    report(task, 0, 0, state)
+
+
 def latest(task: Task) -> Progress | None:
     content = task.in_scratch(_PROGRESS).read()
     return Progress.model_validate_json(content) if content else None

@@ -94,6 +94,8 @@ class StoredPath:
             while True:
                 with opened() as stream:
                     tag, content = stream.metadata().get("ETag"), stream.read()
+                if tag is None:
+                    return content
                 with opened() as again:
                     if again.metadata().get("ETag") == tag:
                         return content
@@ -123,7 +125,7 @@ class StoredPath:
     def drafted(self) -> Iterator[Path]:
         """A local path to write, which becomes this file or new folder if the block ends well."""
         if not self.is_remote:
-            Path(self.text).parent.mkdir(parents=True, exist_ok=True)
+            self.make_parent()
             with replacing(Path(self.text)) as draft:
                 yield draft
             return
@@ -144,9 +146,13 @@ class StoredPath:
             fs.copy_files(self.key, str(copy), source_filesystem=self.system)
             yield copy
 
+    def make_parent(self) -> None:
+        """S3 needs no folders."""
+        if not self.is_remote:
+            Path(self.text).parent.mkdir(parents=True, exist_ok=True)
+
     def move(self, to: "StoredPath") -> None:
-        if not to.is_remote:
-            Path(to.text).parent.mkdir(parents=True, exist_ok=True)
+        to.make_parent()
         self.system.move(self.key, to.key)
 
     def remove(self) -> None:

@@ -7,7 +7,6 @@ from itertools import groupby
 from pathlib import Path
 
 import ray
-import ray.data
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from thaw_core import driver
@@ -19,7 +18,6 @@ def run(tasks: list[Task]) -> None:
     if not ray.is_initialized():
         # Without arguments, Ray joins the cluster whose job this is.
         ray.init(**json.loads(os.environ.get("THAW_RAY_INIT", "{}")))
-        ray.data.DataContext.get_current().enable_progress_bars = False
     require_shared(tasks[0])
     for stage, group in groupby(tasks, lambda task: task.stage):
         import_module(f"thaw_workers.{stage}").run(list(group))

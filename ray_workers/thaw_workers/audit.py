@@ -47,12 +47,9 @@ def _hear(task: Task, name: str, judge: Judge, queries: list[Query], typical: Hi
         return Heard(name, judge, [], {})
     with Replicas(task, judge) as replicas:
         titles = sorted({title for query in queries for title in query.candidates})
-        baselines = replicas.baselines(titles, typical, partial(progress.report, task))
-        size, found = replicas.queries_per_job, {}
+        baselines, size = replicas.baselines(task, titles, typical), replicas.queries_per_job
         jobs = [(start, queries[start : start + size]) for start in range(0, len(queries), size)]
-        for start, verdicts in replicas.map(partial(_ask, typical), jobs):
-            found[start] = verdicts
-            progress.report(task, len(found), len(jobs), "pairs")
+        found = dict(replicas.map(task, partial(_ask, typical), jobs, "pairs"))
         progress.tell(task, replicas.bill())
     verdicts = [each for start in sorted(found) for each in found[start]]
     splits = [tables.read_counts(task.inputs[name]) for name in ("counts", "served")]

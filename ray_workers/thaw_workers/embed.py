@@ -13,7 +13,7 @@ from thaw_core.schemas import TEXT_VECTORS, positions_in, to_lists
 from thaw_core.settings import Embed
 from thaw_core.tasks import Task
 from thaw_workers.placement import place
-from thaw_workers.pool import work_through
+from thaw_workers.pool import Pool
 
 TEXTS_PER_PART = 512
 
@@ -52,9 +52,10 @@ def run(tasks: list[Task]) -> None:
         jobs = [(n, new.take(rows[n])) for n in parts.missing(count)]
         placement = place(task.resources.actors, cores_each=4)
         total, done = sum(part["text"].nbytes for _, part in jobs), 0
-        for _, part in work_through(jobs, partial(Encoder, parts, placement.device), placement):
-            done += part["text"].nbytes
-            progress.report(task, done, total)
+        with Pool(partial(Encoder, parts, placement.device), placement) as pool:
+            for (_, part), _ in pool.map(task, jobs):
+                done += part["text"].nbytes
+                progress.report(task, done, total)
         parts.write(count, kept)
         progress.tell(task, f"Texts embedded: {len(new):,}. Known already: {len(kept):,}.")
         parts.commit(count + 1)

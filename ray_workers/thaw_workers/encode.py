@@ -15,7 +15,7 @@ from thaw_core.models.recommender import Recommender
 from thaw_core.schemas import ITEM_VECTORS, QUERY_VECTORS, SCORER
 from thaw_core.tasks import Task
 from thaw_workers.placement import place
-from thaw_workers.pool import work_through
+from thaw_workers.pool import Pool
 
 MOMENTS_PER_PART = 8192
 
@@ -76,8 +76,9 @@ def run(tasks: list[Task]) -> None:
         jobs += [(Outputs(task, count), number) for number in range(count)]
     placement = place(tasks[0].resources.actors, cores_each=4)
     done: Counter[str] = Counter()
-    for outputs, _ in work_through(jobs, partial(Encoder, placement.device), placement):
-        done[outputs.task.fingerprint] += 1
-        progress.report(outputs.task, done[outputs.task.fingerprint], outputs.count)
-        if done[outputs.task.fingerprint] == outputs.count:
-            outputs.commit()
+    with Pool(partial(Encoder, placement.device), placement) as pool:
+        for (outputs, _), _ in pool.map(tasks[0], jobs):
+            done[outputs.task.fingerprint] += 1
+            progress.report(outputs.task, done[outputs.task.fingerprint], outputs.count)
+            if done[outputs.task.fingerprint] == outputs.count:
+                outputs.commit()

@@ -1,7 +1,6 @@
 """Judge: a preference for each pair, from the LLM alone and from the blend that it is part of."""
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations, groupby
 
 import numpy as np
@@ -78,12 +77,10 @@ def _judge(task: Task, replicas: Replicas) -> None:
             TextSimilarity(catalog),
             np.array([weights[name] for name in (*SIGNALS[judge.asking], *TEXT_SIGNALS)]),
         )
-        replicas.baselines(titles, labeller.typical, partial(progress.report, task))
-        size, unanswered = replicas.queries_per_job // QUERIES_PER_BATCH, 0
+        replicas.baselines(task, titles, labeller.typical)
+        size = replicas.queries_per_job // QUERIES_PER_BATCH
         jobs = [missing[start : start + size] for start in range(0, len(missing), size)]
-        for done, lost in enumerate(replicas.map(labeller, jobs), start=1):
-            unanswered += lost
-            progress.report(task, done, len(jobs), "pairs")
+        unanswered = sum(replicas.map(task, labeller, jobs, "pairs"))
         progress.tell(task, replicas.bill())
         if unanswered:
             progress.tell(task, f"Pairs left out, for want of an answer: {unanswered:,}")

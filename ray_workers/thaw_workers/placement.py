@@ -20,7 +20,7 @@ class Placement:
     gpus: int
     """Of each actor."""
     cpus: float
-    """What each actor reserves. Half of the cores stay free for the tasks that feed them."""
+    """What each actor reserves. Half of the cores stay free, as room for those of a lost node."""
 
     @property
     def has_gpu(self) -> bool:

@@ -41,6 +41,7 @@ class Relay:
             | {"env_vars": self.runtime_env["env_vars"] | {"THAW_TASKS": request.text}},
             metadata=owner,
         )
+        print(f"To follow it: ray job logs --follow {self.job}", file=sys.stderr, flush=True)
         status = self._wait(self.job)
         print(log := client.get_job_logs(self.job), file=sys.stderr, flush=True)
         if status != JobStatus.SUCCEEDED:

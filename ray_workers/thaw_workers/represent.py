@@ -14,7 +14,7 @@ from thaw_core.tasks import Task
 from thaw_core.tuning.encoder import Encoder
 from thaw_core.tuning.tuner import folder_of
 from thaw_workers.placement import place
-from thaw_workers.pool import work_through
+from thaw_workers.pool import Pool
 
 TEXTS_PER_PART, TEXTS_PER_BATCH = 1024, 64
 VECTORS = pa.schema(
@@ -54,7 +54,7 @@ def run(tasks: list[Task]) -> None:
             (n, texts[n * TEXTS_PER_PART : (n + 1) * TEXTS_PER_PART]) for n in parts.missing(count)
         ]
         placement = place(task.resources.actors, cores_each=4)
-        start = partial(Representer, parts, placement.device)
-        for done, _ in enumerate(work_through(jobs, start, placement), start=1):
-            progress.report(task, done, len(jobs))
+        with Pool(partial(Representer, parts, placement.device), placement) as pool:
+            for done, _ in enumerate(pool.map(task, jobs), start=1):
+                progress.report(task, done, len(jobs))
         parts.commit(count)

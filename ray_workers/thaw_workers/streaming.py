@@ -21,10 +21,11 @@ def stream(table: Snapshot, filters: list[pc.Expression]) -> Iterator[pa.Table]:
     """The rows for each filter, in order. Ray's own split gives no worker a fixed share."""
     if not filters:
         return
-    # A quarter of a core: half of them are free, and there may be just one.
+    # It reserves no core: after a node is lost, the workers may hold all that are left.
     rows = ray.data.read_datasource(
-        _Pieces(table, filters), override_num_blocks=len(filters), num_cpus=0.25, concurrency=1
+        _Pieces(table, filters), override_num_blocks=len(filters), num_cpus=0, concurrency=1
     )
+    rows.context.enable_progress_bars = False
     options = rows.context.execution_options
     options.preserve_order = True
     options.resource_limits = options.resource_limits.copy(object_store_memory=READ_AHEAD_BYTES)

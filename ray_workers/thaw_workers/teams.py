@@ -8,8 +8,9 @@ import ray.train
 import torch
 import torch.distributed as dist
 from ray.train.torch import TorchTrainer, get_device
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
-from thaw_core import tables
+from thaw_core import progress, tables
 from thaw_core.tasks import Task
 from thaw_core.training.team import Team
 from thaw_workers.placement import Placement, place
@@ -20,8 +21,25 @@ RESTARTS = 2
 
 
 def as_a_team(tasks: list[Task], work: Callable[[Task, Team], None]) -> None:
-    """Every worker does `work` for each task that is not done."""
+    """Every worker does `work` for each task that is not done.
+
+    If Ray finds no room for the team, it is placed anew: the cluster may have lost a node for good.
+    """
     placement = place(tasks[0].resources.train_workers)
+    while tasks := [task for task in tasks if not tables.is_done(task)]:
+        progress.show(tasks[0], "waiting for Ray to start the workers")
+        try:
+            _fit(tasks, work, placement)
+            return
+        except ray.train.ControllerError as error:
+            if not isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
+                raise
+        placement, before = place(tasks[0].resources.train_workers), placement
+        if placement.count != before.count:
+            progress.tell(tasks[-1], f"The cluster changed: {placement.count} workers went on.")
+
+
+def _fit(tasks: list[Task], work: Callable[[Task, Team], None], placement: Placement) -> None:
     folder = tasks[0].in_scratch(f"ray-train/{uuid4().hex}")
     TorchTrainer(
         _work,
@@ -35,7 +53,9 @@ def as_a_team(tasks: list[Task], work: Callable[[Task, Team], None]) -> None:
         run_config=ray.train.RunConfig(
             storage_path=folder.key,
             storage_filesystem=folder.system,
-            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
+            failure_config=ray.train.FailureConfig(
+                max_failures=RESTARTS, controller_failure_limit=1
+            ),
         ),
     ).fit()
 
@@ -49,4 +69,6 @@ def _work(config: dict[str, Any]) -> None:
     team = Team(dist.get_rank(), dist.get_world_size(), str(get_device()), dist.all_reduce, stream)
     for task in config["tasks"]:
         if not team.total(tables.is_done(task)):
+            if team.rank == 0:
+                progress.show(task, "")
             config["work"](task, team)

@@ -3,6 +3,7 @@
 import gzip
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -64,6 +65,18 @@ def test_a_wrong_token_is_one_line(shop, cluster):
     assert (refused.code, "Traceback" in refused.err) == (2, False)
     assert "ingest: done" not in refused.err
     assert "RAY_AUTH_TOKEN" in refused.err.splitlines()[-1]
+
+
+def test_a_stage_with_no_executor_says_so(shop, cluster):
+    command = shop.command(
+        "s3://thaw/waiting", "--set", "resources.spark_conf.spark.executor.memory=99g"
+    )
+    waiting = "ingest: waiting for Spark to start an executor\n"
+    options = {"env": cluster.environment, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **options) as running:
+        has_said = waiting in islice(running.stderr, 6)
+        running.terminate()
+    assert has_said
 
 
 def test_each_stage_runs_alone_under_its_submitter(shop, cluster, undisturbed):

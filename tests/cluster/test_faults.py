@@ -1,6 +1,7 @@
 """Whatever dies on the way, a backtest ends as an undisturbed one does."""
 
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -43,12 +44,12 @@ class Scene:
         signs = {
             "ingest": lambda: self.has("tables/interactions", ".parquet"),
             "split": lambda: self.has("tables/sequences", ".parquet"),
-            "embed": lambda: self.on_ray("ray::MapWorker"),
+            "embed": lambda: self.on_ray("ray::_Actor.run"),
             "sample": lambda: self.has("tables/validation/pairs", ".parquet"),
-            "audit": lambda: self.on_ray("ray::_Replica"),
-            "judge": lambda: self.on_ray("ray::_Replica.run") and self.has("scratch", "judge-"),
+            "audit": lambda: self.on_ray("ray::_Actor.run"),
+            "judge": lambda: self.on_ray("ray::_Actor.run") and self.has("scratch", "judge-"),
             "train": lambda: self.has("scratch", ".safetensors"),
-            "encode": lambda: self.on_ray("ray::MapWorker"),
+            "encode": lambda: self.on_ray("ray::_Actor.run"),
             "rank": lambda: self.has("tables/validation/runs/default/shortlists", ".parquet"),
             "evaluate": lambda: self.has("tables/validation/rankings", ".parquet"),
             "report": lambda: True,
@@ -62,47 +63,71 @@ def kill(processes):
     return bool(processes)
 
 
-def test_a_run_outlives_an_executor_a_node_a_worker_and_the_store(shop, cluster, undisturbed):
-    scene, pending = Scene(cluster, out := "s3://thaw/faults"), {}
+@pytest.fixture
+def crowded(cluster):
+    """Another job holds part of the head, so that it has no room for a lost node's actors."""
+    jobs = f"{cluster.ray_address}/api/jobs/"
+    job = {"entrypoint": "sleep 9999", "entrypoint_num_cpus": 0.25}
+    job |= {"entrypoint_resources": {"node:__internal_head__": 0.001}}
+    with cluster.ray_session() as session:
+        name = session.post(jobs, json=job).json()["submission_id"]
+        while session.get(jobs + name).json()["status"] == "PENDING":
+            time.sleep(0.5)
+        yield
+        assert session.post(f"{jobs}{name}/stop").json()["stopped"]
+    if "ray-node" not in cluster.processes:
+        cluster.start_ray_node()
 
-    def fault(stage):
-        return lambda strike: pending.setdefault(stage, strike)
 
-    @fault("split")
+def test_a_run_outlives_an_executor_two_nodes_a_worker_and_the_store(
+    shop, cluster, undisturbed, crowded
+):
+    scene = Scene(cluster, out := "s3://thaw/faults")
+
     def an_executor_is_killed():
-        return kill(scene.running("CoarseGrainedExecutorBackend", "spark-2"))
+        executors = scene.running("CoarseGrainedExecutorBackend", "spark-2")
+        return scene.is_midway("split") and kill(executors)
 
-    @fault("judge")
+    def the_node_is_killed_with(process):
+        return scene.running(process, "ray-node") and not cluster.kill("ray-node")
+
     def a_node_with_a_busy_judge_is_killed():
-        if not scene.running("ray::_Replica.run", "ray-node"):
-            return False
-        cluster.kill("ray-node")
-        return True
+        return scene.is_midway("judge") and the_node_is_killed_with("ray::_Actor.run")
 
-    @fault("train")
+    def another_comes_once_that_judging_is_over():
+        return scene.is_in("train") and not cluster.start_ray_node()
+
     def a_training_worker_is_killed():
-        return kill(scene.on_ray("ray::RayTrainWorker")[-1:])
+        return scene.is_midway("train") and kill(scene.on_ray("ray::RayTrainWorker")[-1:])
 
-    @fault("encode")
-    @fault("evaluate")
-    def the_store_is_away():
+    def the_next_training_loses_its_node_for_good():
+        is_next = timings.read(scene.workspace).get("train default", 0) is None
+        return is_next and the_node_is_killed_with("ray::RayTrainWorker")
+
+    def the_store_is_away(stage):
+        if not scene.is_midway(stage):
+            return False
         cluster.kill("s3")
         time.sleep(OUTAGE_SECONDS)
         cluster.start_s3()
         return True
 
+    pending = [
+        an_executor_is_killed,
+        a_node_with_a_busy_judge_is_killed,
+        another_comes_once_that_judging_is_over,
+        a_training_worker_is_killed,
+        the_next_training_loses_its_node_for_good,
+        partial(the_store_is_away, "encode"),
+        partial(the_store_is_away, "evaluate"),
+    ]
+
     def meddle(*_):
-        for stage, strike in list(pending.items()):
-            if scene.is_midway(stage) and strike():
-                del pending[stage]
-        # As an autoscaler would. Two training workers leave one node no core to read with.
-        if "ray-node" not in cluster.processes and scene.is_in("train"):
-            cluster.start_ray_node()
+        pending[:] = pending[1:] if pending[0]() else pending
+        return not pending
 
     ended = shop.watch(out, meddle=meddle)
-    if "ray-node" not in cluster.processes:  # for the other tests
-        cluster.start_ray_node()
-    assert (ended.code, list(pending)) == (0, []), ended.err
+    assert (ended.code, pending) == (0, []), ended.err
     assert_as_undisturbed(out, undisturbed[0])
 
 

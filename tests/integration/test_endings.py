@@ -18,7 +18,7 @@ def command(tmp_path):
 def test_ctrl_c_with_both_engines_up_then_kill_9_on_the_rerun(command, tmp_path):
     def when_an_actor_runs(number):
         def meddle(root, processes):
-            if named(processes, "ray::MapWorker"):
+            if named(processes, "ray::_Actor.run"):
                 assert thaw.status(tmp_path / "out").set_index("step").state["embed"] == "running"
                 root.send_signal(number)
                 return True

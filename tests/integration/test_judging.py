@@ -101,7 +101,7 @@ def test_a_killed_actor_costs_at_most_one_batch(engines, inputs, server, tmp_pat
         killed = 0
         for process in psutil.Process(engines.running["ray"].process.pid).children(recursive=True):
             with suppress(psutil.Error):
-                if "ray::_Replica" in " ".join(process.cmdline()):
+                if "ray::_Actor" in " ".join(process.cmdline()):
                     process.kill()
                     killed += 1
         running.result()

@@ -29,7 +29,6 @@ WORKERS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
     # glibc otherwise hands each large tensor back to the kernel, and NeuMF then spends most
     # of a step on page faults.
     "MALLOC_ARENA_MAX": "1",
@@ -62,7 +61,7 @@ def require_cluster(resources: Resources) -> None:
         raise InputError("Submitting Ray jobs needs more of Ray: install thaw's cluster extra.")
     # Ray's own client knows where tokens and certificates are kept.
     command = [sys.executable, "-m", "thaw_workers.relay", "--check"]
-    given = environment(resources, Path())
+    given = _as_a_guest(address)
     asked = subprocess.run(command, env=given, capture_output=True, text=True, check=False)
     if asked.returncode:
         raise InputError(
@@ -72,12 +71,8 @@ def require_cluster(resources: Resources) -> None:
 
 
 def environment(resources: Resources, temp: Path) -> Environment:
-    if address := resources.ray_address:
-        code = list(map(str, source_folders("thaw_workers")))
-        joining = {"address": address, "runtime_env": {"env_vars": WORKERS, "py_modules": code}}
-        given = inherited("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS") | WORKERS
-        given["THAW_RAY_INIT"] = json.dumps(joining)
-        return given | (_BIND_TO_LOOPBACK if is_loopback(address) else {})
+    if resources.ray_address:
+        return _as_a_guest(resources.ray_address)
     init = {
         "address": "local",
         "num_cpus": cores(resources),
@@ -87,6 +82,14 @@ def environment(resources: Resources, temp: Path) -> Environment:
     }
     # The command has already fetched the models, into the user's own cache.
     return on_loopback(temp) | {"THAW_RAY_INIT": json.dumps(init), "HF_HUB_OFFLINE": "1"}
+
+
+def _as_a_guest(address: str) -> Environment:
+    code = list(map(str, source_folders("thaw_workers")))
+    joining = {"address": address, "runtime_env": {"env_vars": WORKERS, "py_modules": code}}
+    given = inherited("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS") | WORKERS
+    given["THAW_RAY_INIT"] = json.dumps(joining)
+    return given | (_BIND_TO_LOOPBACK if is_loopback(address) else {})
 
 
 def within_a_job() -> Environment:

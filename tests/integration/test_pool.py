@@ -1,0 +1,56 @@
+"""The pool of actors, on a Ray of its own that has room for two of its three."""
+
+import json
+import os
+
+import pytest
+from making import make_task
+
+from thaw.engines import ray
+from thaw.engines.process import started
+from thaw_core.errors import StageError
+from thaw_core.settings import Resources
+
+DRIVER = """
+import json, os, ray
+from thaw_core import driver
+from thaw_workers.placement import Placement
+from thaw_workers.pool import Pool
+
+def run(tasks):
+    def work(job):
+        tries = tasks[0].in_scratch(f"tries/{job}")
+        tries.write((tries.read() or b"") + b".")
+        if job == "always" or (job == "once" and tries.read() == b"."):
+            os._exit(1)
+        return job.upper()
+
+    ray.init(**json.loads(os.environ["THAW_RAY_INIT"]), ignore_reinit_error=True)
+    with Pool(lambda: work, Placement(count=3, threads=1, gpus=0, cpus=1)) as pool:
+        found = list(pool.map(tasks[0], tasks[0].params["jobs"]))
+    tasks[0].in_scratch("found").write(json.dumps(found))
+
+driver.main(run)
+"""
+
+
+def test_a_lost_job_goes_to_an_actor_that_is_up_and_a_fatal_one_ends_the_stage(tmp_path):
+    (tmp_path / "pooling.py").write_text(DRIVER)
+
+    def environment(temp):
+        given = ray.environment(Resources(), temp)
+        init = json.loads(given["THAW_RAY_INIT"]) | {"num_cpus": 2}
+        path = os.pathsep.join([str(tmp_path), given.get("PYTHONPATH", "")])
+        return given | {"THAW_RAY_INIT": json.dumps(init), "PYTHONPATH": path}
+
+    jobs = ["a", "once", "b", "c"]
+    task, fatal = (make_task(tmp_path, params={"jobs": each}) for each in (jobs, ["always"]))
+    with started("pooling", environment, tmp_path / "log", is_guest=False) as engine:
+        engine.run([task], lambda: None)
+        with pytest.raises(StageError, match="died"):
+            engine.run([fatal], lambda: None)
+    assert sorted(json.loads(task.in_scratch("found").read())) == sorted(
+        [j, j.upper()] for j in jobs
+    )
+    tries = {file.name: file.stat().st_size for file in (tmp_path / "scratch/tries").iterdir()}
+    assert tries == {"a": 1, "b": 1, "c": 1, "once": 2, "always": 4}
