@@ -4,12 +4,14 @@ Ray Train's own backend opens a TCP store, which listens on every interface. Tha
 workers on several machines.
 """
 
+import os
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
+import psutil
 import ray
 import torch.distributed as dist
 from ray.train.backend import Backend
@@ -31,12 +33,20 @@ class _Backend(_TorchBackend):
             join = worker_group.execute_single_async
             ray.get([join(n, _join, backend_config, folder, n, size) for n in range(size)])
         else:
+            worker_group.execute(_use_rays_interface)
             super().on_start(worker_group, backend_config)
 
 
 def _new_folder() -> Path:
     context = ray.get_runtime_context()
     return Path(mkdtemp(dir=Path(context.get_temp_dir(), context.get_session_name())))
+
+
+def _use_rays_interface() -> None:
+    """Gloo would listen where the host's name points, which on Debian and Ubuntu is loopback."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if ray.util.get_node_ip_address() in (each.address for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
 
 
 def _join(config: Rendezvous, folder: Path, rank: int, size: int) -> None:

@@ -49,6 +49,8 @@ def _fit(tasks: list[Task], work: Callable[[Task, Team], None], placement: Place
             num_workers=placement.count,
             use_gpu=placement.has_gpu,
             resources_per_worker={"CPU": placement.cpus},
+            # On CPUs each uses more cores than it reserves.
+            placement_strategy="PACK" if placement.has_gpu else "SPREAD",
         ),
         run_config=ray.train.RunConfig(
             storage_path=folder.key,

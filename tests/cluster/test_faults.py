@@ -34,7 +34,8 @@ class Scene:
         return any(part in file.path for file in files)
 
     def running(self, name, *parts):
-        return named([each for part in parts for each in self.cluster.members(part)], name)
+        alive = (part for part in parts if part in self.cluster.processes)
+        return named([each for part in alive for each in self.cluster.members(part)], name)
 
     def on_ray(self, name):
         return self.running(name, "ray-head", "ray-node")
