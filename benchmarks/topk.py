@@ -32,7 +32,7 @@ from thaw_jobs.session import session
 
 USERS, ITEMS, WIDTH, K = 40_000, 50_000, 64, 50
 TILE = 512
-BLOCK_SIZES = (1024, 4096)
+BLOCK_SIZES = (4096, 16384, 65536)
 
 
 def seconds(work: Callable[[], object], tries: int) -> float:
@@ -87,9 +87,11 @@ def compare(engine: SparkSession, temp: Path) -> dict[str, float]:
         F.col("features").alias("vector"),
     ).cache()
 
+    def ranker() -> Ranker:
+        return Ranker(items, np.zeros(ITEMS, bool), np.zeros(ITEMS, int), DotProduct())
+
     def thaws() -> DataFrame:
-        ranker = Ranker(items, np.zeros(ITEMS, bool), np.zeros(ITEMS, int), DotProduct())
-        shared = context.broadcast(ranker)
+        shared = context.broadcast(ranker())
         return by_user(queries, USERS, lambda batches: shortlists(shared.value, batches, K))
 
     def bare() -> DataFrame:
@@ -107,8 +109,12 @@ def compare(engine: SparkSession, temp: Path) -> dict[str, float]:
     for _ in range(8):
         for name, job in zip(found, (thaws, bare), strict=True):
             found[name] = min(found[name], seconds(lambda: drop(job()), 1))  # noqa: B023
-    alone = seconds(lambda: multiply(users, items), 2) / context.defaultParallelism
-    found["the bare product, with no Spark"] = alone
+    times, seen = np.zeros(USERS, int), [np.empty(0, np.int32)] * USERS
+    for name, work in (
+        ("thaw's ranking", lambda: ranker().rank(users, times, seen, K)),
+        ("the bare product", lambda: multiply(users, items)),
+    ):  # on one core, as if the cores shared it perfectly
+        found[f"{name}, with no Spark"] = seconds(work, 3) / context.defaultParallelism
     model = als_model(engine, of_users, of_items, temp / "als")
     for size in BLOCK_SIZES:
         model.setBlockSize(size)

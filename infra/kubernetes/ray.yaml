@@ -12,7 +12,7 @@ spec:
       spec:
         containers:
           - name: ray
-            image: thaw:0.3.0
+            image: thaw:0.3.1
             env: [{name: RAY_AUTH_MODE, value: token}]
             envFrom: [{secretRef: {name: thaw}}]
             resources:
@@ -27,7 +27,7 @@ spec:
         spec:
           containers:
             - name: ray
-              image: thaw:0.3.0
+              image: thaw:0.3.1
               env: [{name: RAY_AUTH_MODE, value: token}]
               envFrom: [{secretRef: {name: thaw}}]
               resources:

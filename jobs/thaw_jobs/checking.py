@@ -7,7 +7,7 @@ from thaw_core.errors import InputError
 from thaw_core.settings import Events, Ingest
 from thaw_core.sources import Source
 from thaw_jobs.reading import BROKEN, GUESSED
-from thaw_jobs.times import AMBIGUOUS, read_times
+from thaw_jobs.times import AMBIGUOUS, IS_AMBIGUOUS, TIME_READ, with_times
 from thaw_jobs.values import ID_LENGTH, TEXT_COLUMNS, as_flag, as_number, as_picture, as_text
 
 EVENT = ["user_id", "item_id", "timestamp"]
@@ -30,7 +30,7 @@ _FIXES = {
 
 def checked_events(raw: DataFrame, source: Source, settings: Ingest, events: Events) -> DataFrame:
     """The ROLES of a row that is kept are those of all its duplicates together."""
-    time, is_ambiguous = read_times(raw, "timestamp", source, settings)
+    time, is_ambiguous = F.col(TIME_READ), F.col(IS_AMBIGUOUS)
     kind, rating = F.lower("event_type"), as_number("rating")
 
     def among(types: tuple[str, ...] | None, otherwise: Column) -> Column:
@@ -50,7 +50,7 @@ def checked_events(raw: DataFrame, source: Source, settings: Ingest, events: Eve
         .when(is_low, LOW_RATING)
         .when(~is_history, UNUSED)
     )
-    rows = raw.select(
+    rows = with_times(raw, "timestamp", source, settings).select(
         "user_id",
         "item_id",
         time.alias("timestamp"),
@@ -68,7 +68,7 @@ def checked_events(raw: DataFrame, source: Source, settings: Ingest, events: Eve
 
 
 def checked_items(raw: DataFrame, source: Source, settings: Ingest, is_serving: bool) -> DataFrame:
-    launch, is_ambiguous = read_times(raw, "launched_at", source, settings)
+    launch, is_ambiguous = F.col(TIME_READ), F.col(IS_AMBIGUOUS)
     is_dated, is_available = F.col("launched_at").isNotNull(), as_flag("available")
     fault = (
         F.when(launch.isNull() & is_ambiguous, AMBIGUOUS)
@@ -78,7 +78,7 @@ def checked_items(raw: DataFrame, source: Source, settings: Ingest, is_serving: 
             "unreadable availability",
         )
     )
-    rows = raw.select(
+    rows = with_times(raw, "launched_at", source, settings).select(
         "item_id",
         *(as_text(name).alias(name) for name in TEXT_COLUMNS),
         launch.alias("launched_at"),

@@ -60,9 +60,10 @@ def run(spark: SparkSession, task: Task) -> None:
     if not is_validation and not is_final:
         refuse_if_empty(counts)
     queries = tested.where("reason is null")
-    moments = query_moments(ordered, everything, queries, settings).unionByName(
-        probes(train, catalog, cut.time, settings, seed)
-    )
+    asks = is_sampled(settings, seed)  # so that no other user's histories are built
+    moments = query_moments(
+        ordered.where(asks), everything.where(asks), queries, settings
+    ).unionByName(probes(train, catalog, cut.time, settings, seed))
     delta.write(task, "catalog", catalog)
     delta.write(task, "sequences", sequences(train, cut, settings.max_history, seed), by="key")
     delta.write(task, "queries", queries.drop("reason"))
@@ -145,6 +146,10 @@ def with_hidden(ordered: DataFrame, hidden: DataFrame, catalog: DataFrame) -> Da
     return ordered.unionByName(rows.withColumn("is_seen", F.lit(True)), allowMissingColumns=True)
 
 
+def is_sampled(settings: Split, seed: int) -> Column:
+    return uniform(keyed(seed, "user", "user_id")) < settings.user_share
+
+
 def tested_events(
     everything: DataFrame, catalog: DataFrame, cut: Cut, settings: Split, seed: int
 ) -> DataFrame:
@@ -158,7 +163,7 @@ def tested_events(
         F.when(~F.col("is_target"), "not a target")
         .when(start == time, "no earlier event")
         .when(is_repeat & F.lit(not settings.allow_repeats), "repeat")
-        .when(uniform(keyed(seed, "user", "user_id")) >= settings.user_share, "user not sampled")
+        .when(~is_sampled(settings, seed), "user not sampled")
     )
     return (
         everything.withColumn("reason", reason)

@@ -11,25 +11,29 @@ from thaw_core.settings import Ingest
 from thaw_core.sources import Source
 
 AMBIGUOUS = "ambiguous date"
+TIME_READ, IS_AMBIGUOUS = "_thaw_time", "_thaw_is_ambiguous"
+_NUMBER = "_thaw_number"
 _ISO = r"^\d{4}[-/]\d{1,2}[-/]\d{1,2}([T ].*)?$"
 _SPREADSHEET_DAYS = (25569, 55000)
 """The numbers that a spreadsheet gives to the days from 1970 to 2050."""
 
 
-def read_times(
-    rows: DataFrame, name: str, source: Source, settings: Ingest
-) -> tuple[Column, Column]:
-    """The column's times, null where unreadable, and whether that is for want of a date order."""
-    text = F.col(name)
-    time = _common(text, settings.time_unit)
+def with_times(rows: DataFrame, name: str, source: Source, settings: Ingest) -> DataFrame:
+    """Add TIME_READ, null where unreadable, and IS_AMBIGUOUS if that is for want of a date order.
+
+    Each step is a column, since Spark computes an expression anew in every branch that uses it.
+    """
+    text, number, time = F.col(name), F.col(_NUMBER), F.col(TIME_READ)
+    rows = rows.withColumn(_NUMBER, _number(text))
+    rows = rows.withColumn(TIME_READ, _common(text, number, settings.time_unit))
     first, second, year = (F.regexp_extract(text, NUMERIC_DATE, n) for n in (1, 2, 3))
     has_year = F.length(year) == 4
     found = rows.agg(
         F.count_if(text.isNotNull() & time.isNull()).alias("others"),
         F.bool_or(has_year & (first.try_cast("int") > 12)).alias("dmy"),
         F.bool_or(has_year & (second.try_cast("int") > 12)).alias("mdy"),
-        F.min(_number(text)).alias("least"),
-        F.max(_number(text)).alias("most"),
+        F.min(number).alias("least"),
+        F.max(number).alias("most"),
     ).collect()[0]
     low, high = _SPREADSHEET_DAYS
     if not settings.time_unit and found.least and low < found.least <= found.most < high:
@@ -47,8 +51,10 @@ def read_times(
             return pa.array([t and read_date(t, order) for t in texts.to_pylist()], TIME)
 
         rest = F.when(time.isNull() & ~is_ambiguous, text)
-        time = F.coalesce(time, F.arrow_udf(spelled, "timestamp")(rest))  # type: ignore[call-overload]
-    return F.when(F.year(time).between(1900, 2200), time), is_ambiguous
+        read = F.arrow_udf(spelled, "timestamp")(rest)  # type: ignore[call-overload]
+        rows = rows.withColumn(TIME_READ, F.coalesce(time, read))
+    plausible = F.when(F.year(time).between(1900, 2200), time)
+    return rows.withColumns({TIME_READ: plausible, IS_AMBIGUOUS: is_ambiguous})
 
 
 def _number(text: Column) -> Column:
@@ -56,9 +62,8 @@ def _number(text: Column) -> Column:
     return F.when(~text.rlike(r"^\d(\.\d{0,8})?[eE]"), text.try_cast("decimal(28,6)"))
 
 
-def _common(text: Column, unit: str | None) -> Column:
+def _common(text: Column, number: Column, unit: str | None) -> Column:
     """ISO 8601 and Unix time. Unless it is given, a number's size tells its unit."""
-    number = _number(text)
     micros = {
         "s": number * 10**6,
         "ms": number * 10**3,

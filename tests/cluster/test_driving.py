@@ -107,6 +107,21 @@ def test_each_stage_runs_alone_under_its_submitter(shop, cluster, undisturbed):
     assert_as_undisturbed(out, undisturbed[0])
 
 
+def test_the_nightly_job_serves_a_new_item(shop, cluster, undisturbed, tmp_path):
+    """The night's files are on the command's machine."""
+    out, options = "s3://thaw/nightly", {"config": cluster.folder / "thaw.toml", "quiet": True}
+    before = thaw.recommend(shop.interactions, shop.items, out, backtest=undisturbed[0], **options)
+    lists, items = before.table("recommendations"), before.table("items").set_index("item_id")
+    top = lists[lists.is_cold].item_id.mode()[0]
+    twin = items.loc[[top], ["title", "categories"]].rename(index={top: "twin"})
+    twin.to_csv(tmp_path / "items.csv")
+    (tmp_path / "log.csv").write_text("user_id,item_id,timestamp\n")
+    after = thaw.refresh(tmp_path / "log.csv", tmp_path / "items.csv", out, **options)
+    assert "twin" in set(after.table("recommendations").item_id)
+    assert set(after.table("recommendations").user_id) == set(lists.user_id)
+    assert not any(step.startswith(("train", "judge")) for step in after.ran)
+
+
 def test_a_shared_path_and_a_driver_on_a_ray_node(shop, cluster, tmp_path):
     address = f"resources.ray_address=127.0.0.1:{cluster.ports['gcs']}"
     here = Shop(cluster, *write_shop(tmp_path / "shop"), (*shop.settings, address))

@@ -129,6 +129,18 @@ def test_allowing_repeats_makes_them_queries_and_candidates(split, log, events):
     assert not any(seen for (seen,) in rows_of(found["moments"], "newly_seen"))
 
 
+def test_a_sample_of_the_users_keeps_their_queries_and_histories_whole(split, log, tested):
+    found, moment = split(log, max_history=4, user_share=0.5), ("user_id", "timestamp", "is_probe")
+    users = {user for (user,) in rows_of(found["queries"], "user_id")}
+    assert 25 < len(users) < 60
+    for name, columns in (
+        ("queries", ("user_id", "timestamp", "item_id")),
+        ("moments", (*moment, "history", "newly_seen", "targets")),
+    ):
+        kept = [row for row in rows_of(tested[name], *columns) if row[0] in users or row[2] is True]
+        assert rows_of(found[name], *columns) == kept
+
+
 def test_a_given_cut_and_types_of_event(split, tmp_path):
     """u1 is all before the cut and u2 all after. A view is history, and no bar to a purchase."""
     events = [("u1", "a", at(1)), ("u1", "b", at(2)), ("u2", "a", at(8)), ("u2", "b", at(9))]
