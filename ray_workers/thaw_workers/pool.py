@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 
 from thaw_core import progress
 from thaw_core.tasks import Task
@@ -65,7 +65,7 @@ class Pool(Generic[Job, Result]):
                 result = ray.get(answer)
             except RayTaskError as error:
                 raise error.cause from error
-            except (RayActorError, OutOfMemoryError):
+            except (RayActorError, OutOfMemoryError, ObjectLostError):
                 seat.losses += 1
                 if seat.losses > RESTARTS:
                     raise
