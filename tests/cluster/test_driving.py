@@ -112,8 +112,7 @@ def test_the_nightly_job_serves_a_new_item(shop, cluster, undisturbed, tmp_path)
     out, options = "s3://thaw/nightly", {"config": cluster.folder / "thaw.toml", "quiet": True}
     before = thaw.recommend(shop.interactions, shop.items, out, backtest=undisturbed[0], **options)
     lists, items = before.table("recommendations"), before.table("items").set_index("item_id")
-    new = before.table("item_vectors").query("is_new").item_id
-    top = lists.item_id[lists.item_id.isin(new)].mode()[0]
+    top = lists.item_id[lists.is_new].mode()[0]
     twin = items.loc[[top], ["title", "categories"]].rename(index={top: "twin"})
     twin.to_csv(tmp_path / "items.csv")
     (tmp_path / "log.csv").write_text("user_id,item_id,timestamp\n")
