@@ -21,7 +21,7 @@ pytestmark = [
     pytest.mark.skipif(os.geteuid() or not shutil.which("ip"), reason="needs root and iproute2"),
 ]
 HERE = Path(__file__).parent
-SOURCE = [Path(sys.prefix).parent / name for name in ("libs", "jobs", "ray_workers")]
+SOURCE = [HERE.parents[1] / name for name in ("libs", "jobs", "ray_workers")]
 ON_SPARK = ("resources.spark_master=spark://10.77.0.1:7077",)
 ON_RAY = ("resources.ray_address=http://127.0.0.1:8265", "resources.train_workers=2")
 
