@@ -20,7 +20,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.csv
 
-from thaw import session, timings
+from thaw import inputs, session, timings
 from thaw.chains import backtest_plan
 from thaw.config import settings_from
 from thaw.workspace import Workspace
@@ -50,7 +50,7 @@ def generate(folder: Path, events: int) -> None:
 
 def run(folder: Path) -> None:
     settings, out = settings_from({"profile": "cpu", "runs": ["sasrec-aug"]}), folder / "out"
-    sources = session.describe(folder / "log", folder / "items.csv", settings, out)
+    sources = inputs.describe(folder / "log", folder / "items.csv", settings, out)
     plan = backtest_plan(settings, sources)
     plan.steps = plan.needed_for(lambda step: step.stage in STAGES)
     with session.opened(out, quiet=False) as work:

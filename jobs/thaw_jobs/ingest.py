@@ -61,6 +61,7 @@ def run(spark: SparkSession, task: Task) -> None:
     if is_serving:
         items = with_first_seen(items, earlier.get("items"), F.lit(counts["last event"]))
     delta.write(task, "interactions", events)
+    delta.write(task, "guest_events", events.select("item_id", "timestamp", "is_target").limit(0))
     delta.write(task, "hidden", hidden.distinct())
     delta.write(task, "items", items.drop("events"))
     delta.write(task, "rejected", rejected(event_rows, log).union(rejected(item_rows, catalog)))

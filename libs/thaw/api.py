@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from thaw import checkup, exporting, scheduling, session, timings
+from thaw import checkup, exporting, inputs, scheduling, session, timings
 from thaw.chains import Pin, audit_plan, backtest_plan, unpinned
 from thaw.config import gather, settings_from
 from thaw.display import Display
@@ -76,7 +76,7 @@ def backtest(
     `settings` maps dotted names, or nested sections, to values, and overrides the `config` file.
     """
     chosen = settings_from(gather(config, settings or {}))
-    described = session.describe(interactions, items, chosen, out)
+    described = inputs.describe(interactions, items, chosen, out)
     return _run(partial(backtest_plan, chosen, described), out, until, quiet)
 
 
@@ -98,7 +98,7 @@ def audit(
 ) -> Results:
     """How well each judge predicts validation events, and what it would cost: the `audit` table."""
     chosen = settings_from(gather(config, settings or {}))
-    described = session.describe(interactions, items, chosen, out)
+    described = inputs.describe(interactions, items, chosen, out)
     return _run(partial(audit_plan, chosen, described), out, None, quiet)
 
 
@@ -156,7 +156,7 @@ def similar(
     learned = {} if judgments is None else {"similar.method": "feedback"}
     given = gather(config, settings or {}, {} if k is None else {"similar.k": k})
     chosen = settings_from(learned | given)
-    described = session.describe_catalog(items, chosen, out)
+    described = inputs.describe_catalog(items, chosen, out)
     judged = None if judgments is None else Judged.at(judgments)
     return _run(partial(similar_plan, chosen, described, judged), out, None, quiet)
 
@@ -172,7 +172,7 @@ def agreement(
 ) -> Results:
     """How often each of the `methods` picks what a person picked: the `agreement` table."""
     chosen = settings_from(gather(config, settings or {}))
-    described = session.describe_catalog(items, chosen, out)
+    described = inputs.describe_catalog(items, chosen, out)
     make = partial(agreement_plan, chosen, described, Judged.at(judgments))
     return replace(_run(make, out, None, quiet), page=AGREEMENT_REPORT)
 

@@ -89,7 +89,7 @@ class Chains:
 
     def ingested(self, **params: object) -> Tables:
         params |= {kind: source.model_dump() for kind, source in self.plan.sources.items()}
-        outputs = f"{LOG} rejected profile"
+        outputs = f"{LOG} guest_events rejected profile"
         return self.step("ingest", "", params | self.of("ingest", "events"), {}, outputs)
 
     def embedded(self, data: Tables) -> Tables:

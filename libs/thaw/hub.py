@@ -12,7 +12,7 @@ from thaw.machine import gpus, has_bfloat16
 from thaw_core.errors import InputError
 from thaw_core.hashing import digest
 from thaw_core.locations import Location
-from thaw_core.settings import Backbone, Embed, Judge
+from thaw_core.settings import Backbone, Embed, Judge, Settings
 
 Pretrained = Backbone | Embed | Judge
 Model = TypeVar("Model", Backbone, Embed, Judge)
@@ -31,6 +31,13 @@ def folder(model: Pretrained) -> Path | None:
         return None
     # Another program may have fetched only the tokenizer.
     return cached if any(cached.rglob("*.safetensors")) else None
+
+
+def pin_models(settings: Settings) -> Settings:
+    has_gpus = settings.profile == "gpu" if settings.resources.ray_address else None
+    names = ("embed", "judge", "backbone")
+    models = {name: pinned(getattr(settings, name), has_gpus) for name in names}
+    return settings.model_copy(update=models)
 
 
 def pinned(model: Model, cluster_has_gpus: bool | None = None) -> Model:

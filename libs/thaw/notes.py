@@ -2,24 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 
 import pyarrow.compute as pc
 
 from thaw.display import duration
 from thaw.plan import Plan, Step
+from thaw.profiles import profile, when
 from thaw_core import tables
 from thaw_core.cards import Card
 from thaw_core.settings import LIST_LENGTH, Sample
 from thaw_core.tasks import Snapshot, Task
-
-
-def moment(micros: int) -> datetime:
-    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=micros)
-
-
-def when(micros: int) -> str:
-    return f"{moment(micros):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
 
 
 def judging_ahead(plan: Plan, steps: list[Step]) -> Iterator[str]:
@@ -101,24 +93,6 @@ def exposure(points: Snapshot, metrics: Snapshot, curves: Snapshot) -> Iterator[
                     f"{1 - row['recall'] / whole:.1%} of warm recall@{LIST_LENGTH}."
                 )
         yield text
-
-
-def profile(counts: dict[str, int]) -> Iterator[str]:
-    if "events" in counts:
-        yield (
-            f"{counts['events']:,} events, {counts['users']:,} users, {counts['items']:,} items, "
-            f"{when(counts['first event'])} to {when(counts['last event'])}"
-        )
-    else:
-        yield f"{counts['items rows']:,} catalog rows"
-    gaps = ("items without a title", "events on unlisted items", "unavailable items")
-    yield from (
-        f"{name}: {n:,}"
-        for name, n in counts.items()
-        if n and (name in gaps or "dropped" in name or name.startswith("rows of type"))
-    )
-    if counts.get("targets") != counts.get("events"):
-        yield f"{counts['targets']:,} events are targets, the others history: see events.targets."
 
 
 def split(counts: dict[str, int]) -> Iterator[str]:

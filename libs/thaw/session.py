@@ -16,45 +16,8 @@ from thaw.plan import Plan, Step
 from thaw.runner import run_steps
 from thaw.stages import PLAN
 from thaw.workspace import Workspace
-from thaw_core import sources
-from thaw_core.columns import NEEDED
-from thaw_core.errors import InputError, StageError
-from thaw_core.settings import Backbone, Embed, Judge, Settings
-from thaw_core.sources import Source
-from thaw_core.storage import StoredPath
-
-
-def describe(
-    interactions: str | Path,
-    items: str | Path,
-    settings: Settings,
-    out: str | Path,
-    are_changes: bool = False,
-) -> dict[str, Source]:
-    """Files of changes may be empty, and need not repeat the titles."""
-    events, ingest = settings.events, settings.ingest
-    needed = [*NEEDED["interactions"]]
-    needed += ["event_type"] if events.targets or events.history or events.seen else []
-    needed += ["rating"] if events.min_rating is not None else []
-    described = {
-        "interactions": sources.describe("interactions", interactions, ingest, needed, are_changes),
-        "items": sources.describe(
-            "items", items, ingest, ["item_id"] if are_changes else None, are_changes
-        ),
-    }
-    return _apart_from(out, described)
-
-
-def describe_catalog(items: str | Path, settings: Settings, out: str | Path) -> dict[str, Source]:
-    return _apart_from(out, {"items": sources.describe("items", items, settings.ingest)})
-
-
-def _apart_from(out: str | Path, described: dict[str, Source]) -> dict[str, Source]:
-    """The same sources, unless thaw would read its own output."""
-    for source in described.values():
-        if Path(StoredPath.of(out).text).is_relative_to(source.path):
-            raise InputError(f"{out} lies within the input {source.path}: give --out another.")
-    return described
+from thaw_core.errors import StageError
+from thaw_core.settings import Backbone, Embed, Judge
 
 
 @dataclass(frozen=True)
@@ -67,7 +30,7 @@ class Session:
         plan = make(unpinned)
         for model in _models(plan.until(None if until == PLAN else until)).values():
             hub.require(model, self.display.say, not plan.settings.resources.ray_address)
-        return make(_pinned)
+        return make(hub.pin_models)
 
     def run(self, plan: Plan, until: str | None = None) -> tuple[str, ...]:
         """Gives the labels of the steps that ran."""
@@ -106,10 +69,3 @@ def _models(steps: list[Step]) -> dict[str, hub.Pretrained]:
     ]
     models += [Judge(**each["judge"]) for step in steps for each in step.params.get("judges", ())]
     return {model.model_dump_json(): model for model in models}
-
-
-def _pinned(settings: Settings) -> Settings:
-    has_gpus = settings.profile == "gpu" if settings.resources.ray_address else None
-    names = ("embed", "judge", "backbone")
-    models = {name: hub.pinned(getattr(settings, name), has_gpus) for name in names}
-    return settings.model_copy(update=models)

@@ -14,7 +14,7 @@ class Stage:
 
 
 _WITH_A_LOG = {
-    "ingest": Stage("spark", 2),
+    "ingest": Stage("spark", 3),
     "split": Stage("spark", 2),
     "embed": Stage("ray", 2),
     "sample": Stage("spark", 2),

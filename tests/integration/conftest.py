@@ -8,7 +8,7 @@ from making import make_task, outputs_of
 
 import thaw.session
 from thaw.engines.pair import Engines
-from thaw.session import describe
+from thaw.inputs import describe
 from thaw.workspace import Workspace
 from thaw_core.settings import Resources, Settings
 
@@ -40,7 +40,9 @@ def ingest(stage, tmp_path_factory):
         files = describe(interactions, items, chosen, tmp_path_factory.mktemp("out"))
         params = {kind: source.model_dump() for kind, source in files.items()}
         params |= chosen.model_dump(include={"ingest", "events"})
-        return stage("ingest", params, {}, "interactions hidden items rejected profile")
+        return stage(
+            "ingest", params, {}, "interactions hidden guest_events items rejected profile"
+        )
 
     return run
 

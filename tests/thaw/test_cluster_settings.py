@@ -9,7 +9,7 @@ from zipfile import ZipFile
 import pytest
 
 import thaw
-from thaw import hub, session
+from thaw import hub
 from thaw.config import gather, parse_assignments, settings_from
 from thaw.engines import ray, spark
 from thaw.workspace import Workspace
@@ -77,7 +77,7 @@ def test_on_a_cluster_the_profile_settles_the_judge_and_not_this_machine(
     for module in (hub, thaw.config):
         monkeypatch.setattr(module, "gpus", lambda: ["A GPU"] if profile == "cpu" else [])
     values = {"resources.ray_address": "auto"} | ({"profile": "gpu"} if profile == "gpu" else {})
-    judge = session._pinned(settings_from(values)).judge
+    judge = hub.pin_models(settings_from(values)).judge
     assert (judge.engine, judge.dtype) == expected
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from thaw import notes
+from thaw import profiles
 from thaw.display import duration
 from thaw_core.storage import StoredPath
 
@@ -18,7 +18,7 @@ def render(template: str, contents: dict[str, Any], path: StoredPath) -> None:
         "percent": _percent,
         "count": "{:,}".format,
         "duration": duration,
-        "when": notes.when,
+        "when": profiles.when,
     }
     path.write(pages.get_template(template).render(contents))
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from thaw import hub, notes, session
+from thaw import hub, inputs, session
 from thaw.chains import Pin, unpinned
 from thaw.config import Values
 from thaw.plan import Command, Plan
+from thaw.profiles import moment
 from thaw.release import Fit, Release, Version
 from thaw.serving import inheriting
 from thaw.serving.plans import Basis, recommend_plan, refresh_plan
@@ -25,15 +26,15 @@ _FROM_STAGES = ("ingest", "embed", "train", "audience", "publish")
 
 
 def recommend(
-    interactions: Location,
-    items: Location,
+    interactions: inputs.Given,
+    items: inputs.Given | None,
     out: Location,
     backtest: Location | None,
     given: Values,
     quiet: bool,
 ) -> tuple[str, ...]:
     settings, chosen = inheriting.for_recommend(given, backtest)
-    sources = session.describe(interactions, items, settings, out)
+    sources = inputs.describe(interactions, items, settings, out)
     with session.opened(out, quiet) as work:
         workspace, before = work.workspace, work.workspace.release
         earlier = {"items": before.tables["items"]} if before else {}
@@ -54,7 +55,7 @@ def recommend(
             targets=settings.events.targets or (PURCHASES if "target types" in counts else None),
             curve=curve,
             fitted_at=before.fit.fitted_at if before and is_same else datetime.now(UTC),
-            last_event=notes.moment(counts["last event"]),
+            last_event=moment(counts["last event"]),
         )
         _release(workspace, plan, fit, versions)
         workspace.forget("refresh")
@@ -62,14 +63,18 @@ def recommend(
 
 
 def refresh(
-    interactions: Location, items: Location, out: Location, given: Values, quiet: bool
+    interactions: inputs.Given,
+    items: inputs.Given | None,
+    out: Location,
+    given: Values,
+    quiet: bool,
 ) -> tuple[str, ...]:
     Workspace.open(out).require_release()
     with session.opened(out, quiet) as work:
         workspace, before = work.workspace, work.workspace.require_release()
         fit, model = before.fit, before.tables.get("model")
         settings = inheriting.for_refresh(given, fit)
-        sources = session.describe(interactions, items, settings, out, are_changes=True)
+        sources = inputs.describe(interactions, items, settings, out, are_changes=True)
         if RUNS[fit.run].needs_text_vectors and hub.pinned(fit.embed) != fit.embed:
             raise InputError(
                 f"The text encoder in {fit.embed.model} has changed since the model was fitted: "
@@ -130,7 +135,7 @@ def _versions(workspace: Workspace, plan: Plan) -> dict[str, Version]:
 def _release(workspace: Workspace, plan: Plan, fit: Fit, versions: dict[str, Version]) -> None:
     last = tables.read_counts(workspace.snapshot(versions["profile"]))["last event"]
     workspace.publish(
-        Release(command=plan.command, fit=fit, last_event=notes.moment(last), tables=versions)
+        Release(command=plan.command, fit=fit, last_event=moment(last), tables=versions)
     )
     # Each night replaces these tables whole. Delta keeps what was replaced in the last seven days.
     for table in plan.writers:

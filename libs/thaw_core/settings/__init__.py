@@ -1,0 +1,109 @@
+"""Every setting, with its default. docs/settings.md is the user's copy of this package."""
+
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from thaw_core.runs import RUNS
+from thaw_core.settings.ingest import PURCHASES, Columns, Events, Ingest
+from thaw_core.settings.judging import Audit, Judge, Sample
+from thaw_core.settings.recommending import Embed, Exposure, Serving, Split, Train
+from thaw_core.settings.resources import Resources
+from thaw_core.settings.section import Section, Seed
+from thaw_core.settings.similar import Backbone, Review, Similar, Tune
+from thaw_core.similar.methods import Method
+
+__all__ = [
+    "CUTOFFS",
+    "GPU_PROFILE",
+    "LIST_LENGTH",
+    "PURCHASES",
+    "QUERIES_PER_BATCH",
+    "Audit",
+    "Backbone",
+    "Columns",
+    "Embed",
+    "Events",
+    "Exposure",
+    "Ingest",
+    "Judge",
+    "Resources",
+    "Review",
+    "Sample",
+    "Serving",
+    "Settings",
+    "Similar",
+    "Split",
+    "Train",
+    "Tune",
+]
+
+LIST_LENGTH = 50
+CUTOFFS = (5, 10, 50)
+QUERIES_PER_BATCH = 16
+
+
+class Settings(Section):
+    profile: Literal["cpu", "gpu"] = "cpu"
+    """Sizes judging and tuning. By default `gpu` where the machine has an NVIDIA GPU."""
+    seed: Seed = 0
+    runs: Annotated[tuple[str, ...], Field(min_length=1)] = (
+        "popular",
+        "text-history",
+        "sasrec-id",
+        "sasrec-aug",
+        "default",
+    )
+    ingest: Ingest = Ingest()
+    events: Events = Events()
+    split: Split = Split()
+    embed: Embed = Embed()
+    sample: Sample = Sample()
+    judge: Judge = Judge()
+    audit: Audit = Audit()
+    train: Train = Train()
+    exposure: Exposure = Exposure()
+    serving: Serving = Serving()
+    methods: Annotated[tuple[Method, ...], Field(min_length=1)] = (
+        "random",
+        "tfidf",
+        "bm25",
+        "sentence",
+        "default",
+    )
+    """Those that `agreement` compares."""
+    similar: Similar = Similar()
+    backbone: Backbone = Backbone()
+    tune: Tune = Tune()
+    review: Review = Review()
+    resources: Resources = Resources()
+    sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field({})
+    """For each named setting, other values to try, one setting at a time."""
+
+    @field_validator("runs")
+    @classmethod
+    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if name not in RUNS:
+                nearest = get_close_matches(name, RUNS, n=1, cutoff=0)[0]
+                raise ValueError(f"there is no run {name!r}; did you mean {nearest!r}?")
+        return tuple(name for name in RUNS if name in names)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_profile(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("profile") != "gpu":
+            return given
+        return given | {
+            section: defaults | given.get(section, {})
+            for section, defaults in GPU_PROFILE.items()
+            if isinstance(given.get(section, {}), dict)
+        }
+
+
+GPU_PROFILE: dict[str, dict[str, Any]] = {
+    "sample": {"max_queries": 0, "candidates": 2, "history": 10},
+    "judge": {"model": "HuggingFaceTB/SmolLM3-3B"},
+    "backbone": {"model": "distilbert/distilbert-base-uncased"},
+}

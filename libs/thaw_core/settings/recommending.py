@@ -1,0 +1,78 @@
+"""Settings for splitting the log, fitting recommenders and serving their lists."""
+
+from typing import Annotated, Literal
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from thaw_core.settings.section import Fraction, Section, Seed, Share, Time
+
+
+class Split(Section):
+    cut: Time | None = None
+    """Training events are strictly before this time. By default, 70% of the events are."""
+    allow_repeats: bool = False
+    """Whether items in the history are ranked, and a repeat purchase is a query."""
+    user_share: Share = 1.0
+    """The share of users whose queries are evaluated. All users train."""
+    max_history: Annotated[int, Field(ge=1, le=1024)] = 50
+    """How many of a history's latest events a model reads."""
+
+
+class Embed(Section):
+    model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """A sentence-transformers model: its name on the Hugging Face Hub, or a folder."""
+    revision: str | None = None
+
+
+class Train(Section):
+    seed: Seed = 0
+    """Varies the weights and the batches, and nothing before them."""
+    width: Annotated[int, Field(ge=8, multiple_of=8)] = 128
+    layers: PositiveInt = 1
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """By default what validation favoured for each kind of run: see `Run.dropout`."""
+    learning_rate: PositiveFloat = 0.002
+    precision: Literal["float32", "mixed"] = "float32"
+    """`mixed` multiplies in bfloat16. Weights, their updates and the loss stay in float32."""
+    batch_events: PositiveInt = 1536
+    """Events in a step, over all workers."""
+    negatives: Literal["in-batch", "uniform"] = "in-batch"
+    """The step's own targets with the logQ correction, or warm items drawn for each step."""
+    negative_count: PositiveInt = 512
+    epochs: PositiveInt = 20
+    """The most that validation may choose."""
+    patience: PositiveInt = 2
+    """Validation stops after this many epochs without a gain."""
+    max_shift: NonNegativeFloat = 0.5
+    """How far `default` may move a warm item from its unit-length text vector."""
+    preference_weights: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.0, 0.1)
+    """Weights of the preference loss among which validation chooses for `default`."""
+    aug_weights: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1.0,)
+    """The same, for the `aug` and `shuffled` runs."""
+
+
+class Exposure(Section):
+    max_warm_loss: Fraction = 0.1
+    """The share of warm recall@50 that may be given up to show cold items."""
+    share: Fraction | None = None
+    """Instead: the share of the slots that goes to cold items."""
+
+
+class Serving(Section):
+    k: Annotated[int, Field(ge=1, le=1000)] = 10
+    """The length of each user's list."""
+    new_days: NonNegativeFloat = 60
+    """An item is new, and gets the exposure, for this long after its launch..."""
+    new_events: PositiveInt = 10
+    """...while it has fewer events than this."""
+    catalog: Literal["changes", "whole"] = "changes"
+    """What a refresh's items file is. An item that a `whole` catalog lacks is withdrawn."""
+    min_coverage: Fraction = 0.8
+    """The old lists are kept if the new ones have less than this share of their users or slots."""
+    now: Time | None = None
+    """Items that launch later are not listed. By default, when the command starts."""

@@ -1,0 +1,61 @@
+"""Settings for similar items and their review."""
+
+from typing import Annotated, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from thaw_core.errors import InputError
+from thaw_core.settings.section import Section, Share
+from thaw_core.similar.methods import Method, Way
+
+
+class Similar(Section):
+    method: Method = "default"
+    k: Annotated[int, Field(ge=1, le=1000)] = 10
+    exploration: Way = "greedy"
+    diversity: Annotated[float, Field(ge=1, le=9)] = 3
+    """When exploring: the distinct items in ten draws of a list's first slot."""
+
+    @model_validator(mode="after")
+    def _has_spreads(self) -> Self:
+        if self.exploration == "thompson" and self.method != "varct":
+            raise InputError(
+                "Thompson sampling needs the spreads that only varct learns: set "
+                "similar.method=varct, or similar.exploration=noise."
+            )
+        return self
+
+
+class Backbone(Section):
+    """The encoder that `ct` and `varct` tune, and that the `bert` methods use as it is."""
+
+    model: str = "google/bert_uncased_L-2_H-128_A-2"
+    revision: str | None = None
+    layers: Annotated[int, Field(ge=0)] = 0
+    """How many of its first layers are kept. 0 keeps all."""
+    tokens: Annotated[int, Field(ge=4, le=512)] = 32
+    """A text is cut to this many."""
+
+
+class Tune(Section):
+    epochs: PositiveInt = 20
+    batch_texts: PositiveInt = 64
+    """Texts in a step, over all workers."""
+    learning_rate: PositiveFloat | None = None
+    """By default lower for a larger backbone."""
+    masked: Share = 0.15
+    """The share of tokens that `ct` hides and predicts."""
+    beta: NonNegativeFloat = 0.002
+    """The weight of `varct`'s KL term."""
+
+
+class Review(Section):
+    tasks: Annotated[int, Field(ge=1, le=10_000)] = 200
+    methods: tuple[Method, Method, Method, Method] | None = None
+    """Which propose the candidates. By default `similar.method` and three that cost nothing."""
