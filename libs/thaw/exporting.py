@@ -16,8 +16,8 @@ from thaw_core.files import replacing
 from thaw_core.tasks import Snapshot
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_HARMLESS_ID = re.compile(r"[+\-@][\w.\-]*")
-_ID_COLUMNS = ("user_id", "item_id", "item_a", "item_b")
+_HARMLESS_ID = re.compile(r"[+\-@][\w.\-]*={0,2}")
+_ID_COLUMN = re.compile(r".*_id|item_a|item_b|query|choice|reviewer")
 _ROWS = 4096
 
 
@@ -65,7 +65,8 @@ def _cell(column: str, value: object) -> object:
         return value.isoformat()
     if isinstance(value, str) and _FORMULA.match(value):
         # An id such as -x7Q can call nothing, and has to join with the user's other tables.
-        return value if column in _ID_COLUMNS and _HARMLESS_ID.fullmatch(value) else f"'{value}"
+        is_plain_id = _ID_COLUMN.fullmatch(column) and _HARMLESS_ID.fullmatch(value)
+        return value if is_plain_id else f"'{value}"
     return value
 
 

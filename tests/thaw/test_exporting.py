@@ -39,9 +39,15 @@ def test_csv_keeps_ids_and_holds_no_formula(table, tmp_path):
     assert json.loads(rows[0]["items"]) == ["a", "b"]
 
 
-def test_an_id_that_is_a_formula_is_disarmed_too(tmp_path):
-    exporting.write(stored(tmp_path / "t", {"user_id": ["-1+cmd|' /C x'!A0"]}), tmp_path / "t.csv")
-    assert (tmp_path / "t.csv").read_text().splitlines()[1].startswith("'-1")
+@pytest.mark.parametrize(
+    "column",
+    ["user_id", "item_id", "item_a", "item_b", "similar_id", "query", "choice", "reviewer"],
+)
+def test_every_id_column_keeps_ids_and_disarms_formulas(tmp_path, column):
+    ids, formulas = ["-x7Q", "-12", "+4.5", "@a_b", "-x7Q=="], ["-1+cmd|' /C x'!A0", "=A1", "@F(1)"]
+    exporting.write(stored(tmp_path / "t", {column: ids + formulas}), tmp_path / "t.csv")
+    lines = (tmp_path / "t.csv").read_text().splitlines()
+    assert lines[1:] == ids + [f"'{formula}" for formula in formulas]
 
 
 def test_an_unknown_format_is_refused(table, tmp_path):
