@@ -1,0 +1,21 @@
+import pytest
+
+from thaw.config import parse_assignments, settings_from
+from thaw_core.errors import InputError
+
+NUMBERS = [
+    *("similar.k", "similar.diversity", "review.tasks", "backbone.layers", "backbone.tokens"),
+    *("tune.epochs", "tune.batch_texts", "tune.learning_rate", "tune.masked", "tune.beta"),
+]
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+def test_an_absurd_number_is_refused_by_the_settings_name(name):
+    for value in ("-1", "99999999999999999999", "1e300", "nan", "true"):
+        with pytest.raises(InputError, match=f"The setting {name} cannot be"):
+            settings_from(parse_assignments([f"{name}={value}"]))
+
+
+def test_an_empty_backbone_is_refused():
+    with pytest.raises(InputError, match=r"backbone\.model cannot be ''"):
+        settings_from(parse_assignments(["backbone.model="]))
