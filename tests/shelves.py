@@ -19,9 +19,10 @@ KINDS = ("small", "large", "classic", "travel", "deluxe", "green", "family", "mi
 TITLES = {f"{topic}-{kind}": f"{topic} {kind}" for topic in TOPICS for kind in KINDS}
 
 
-def item_rows(titles, unavailable=(), images=None):
+def item_rows(titles, unavailable=(), images=None, descriptions=None):
     texts = {"item_id": list(titles), "title": list(titles.values())}
-    texts |= {name: [None] * len(titles) for name in ("brand", "categories", "description")}
+    texts |= {name: [None] * len(titles) for name in ("brand", "categories")}
+    texts["description"] = [(descriptions or {}).get(name) for name in titles]
     texts["image"] = [(images or {}).get(name) for name in titles]
     columns = {name: pa.array(values, pa.string()) for name, values in texts.items()}
     return pa.table(columns | {"is_available": [name not in unavailable for name in titles]})
@@ -54,7 +55,7 @@ def shelf_of(folder, *arguments, **options):
     return Shelf(shelf_task(folder, *arguments, **options))
 
 
-def reviewable(folder, titles=TITLES, images=None, tasks=12):
+def reviewable(folder, titles=TITLES, images=None, tasks=12, descriptions=None):
     """A workspace with review tasks. Its items are written directly, which spares a Spark."""
     (folder / "items.csv").write_text("item_id,title\na,b\n")
     settings = settings_from({"similar.method": "tfidf", "review.tasks": tasks})
@@ -66,7 +67,7 @@ def reviewable(folder, titles=TITLES, images=None, tasks=12):
     workspace.adopt(plan)
     ingest = workspace.task(plan.steps[0], settings.resources)
     for name in ingest.outputs:
-        tables.write(ingest, name, item_rows(titles, images=images))
+        tables.write(ingest, name, item_rows(titles, (), images, descriptions))
     propose(workspace.task(plan.writers["tasks"], settings.resources), workspace)
     return workspace
 

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from pyspark.sql import SparkSession
 
 from thaw_core import tables
-from thaw_core.bootstrap import Estimate
 from thaw_core.similar import curves, feedback
-from thaw_core.similar.choices import Intervals
 from thaw_core.similar.exploring import Explorer
+from thaw_core.similar.intervals import Interval, Intervals
 from thaw_core.similar.methods import Way
 from thaw_core.similar.shelf import Shelf
 from thaw_core.tasks import Task
@@ -36,17 +35,18 @@ DIVERSITY = _schema(
 
 def run(spark: SparkSession, task: Task) -> None:
     shelf, methods, context = Shelf(task), task.params["methods"], spark.sparkContext
-    intervals, lines = Intervals(shelf.choices, shelf.seed), curves.explored(methods)
+    intervals, lines = Intervals(shelf.choices.sources, shelf.seed), curves.explored(methods)
     credits = context.parallelize(methods, len(methods)).map(lambda name: credit(task, name))
-    found = dict(zip(methods, map(intervals.mean, credits.collect()), strict=True))
+    found = dict(zip(methods, credits.collect(), strict=True))
     lines = lines if shelf.is_offered.sum() > 1 else []
     points = context.parallelize(lines, len(lines) or 1).map(lambda line: curve(task, *line))
     drawn = dict(zip(lines, points.collect(), strict=True))
     labels = tables.read(task.inputs["judgments"], ["labelled_by"])["labelled_by"].unique()
     of_all = {"tasks": len(shelf.choices), "labelled_by": ", ".join(sorted(labels.to_pylist()))}
-    rows = [{"method": name} | _named(each, "agreement") | of_all for name, each in found.items()]
+    rows = [{"method": m} | _named(intervals.mean(found[m]), "agreement") | of_all for m in methods]
     gaps = [
-        {"method": one, "baseline": other} | _named(found[one] - found[other], "difference")
+        {"method": one, "baseline": other}
+        | _named(intervals.difference(found[one], found[other]), "difference")
         for one, other in permutations(methods, 2)
     ]
     tables.write(task, "agreement", pa.Table.from_pylist(rows))
@@ -76,10 +76,9 @@ def _rows(drawn: Curves, intervals: Intervals) -> Iterator[Row]:
                 {"method": method, "exploration": way}
                 | vars(point)
                 | _named(intervals.mean(point.credit), "agreement")
-                | _named(intervals.mean(point.credit - plain.credit), "gain", "gain_")
+                | _named(intervals.difference(point.credit, plain.credit), "gain", "gain_")
             )
 
 
-def _named(estimate: Estimate, name: str, prefix: str = "") -> Row:
-    low, high = estimate.interval
-    return {name: estimate.value, f"{prefix}low": low, f"{prefix}high": high}
+def _named(interval: Interval, name: str, prefix: str = "") -> Row:
+    return {name: interval.value, f"{prefix}low": interval.low, f"{prefix}high": interval.high}

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from thaw.checkup import Check
 from thaw.display import duration
-from thaw.similarity.wording import baseline_of, whose
+from thaw.similarity.wording import baseline_of, counted, whose
 from thaw.workspace import Workspace
 from thaw_core import tables
 
@@ -103,7 +103,8 @@ def agreement(rows: pd.DataFrame, gaps: pd.DataFrame) -> None:
         for row in gaps[gaps["baseline"] == baseline].itertuples()
     }
     _print(
-        f"Agreement with {whose(first.labelled_by)} in {first.tasks:,} tasks, with 95% intervals",
+        f"Agreement with {whose(first.labelled_by)} in {counted(first.tasks, 'task')}, "
+        "with 95% intervals",
         ["method", "agreement", f"against {baseline}"],
         (
             [

@@ -72,7 +72,7 @@ def test_a_reviews_answers_score_every_method_and_are_not_called_peoples(shop, r
     assert curve.diversity[[1, 3, 5]].tolist() == pytest.approx([1, 3, 5], abs=0.2)
     assert curve.agreement[1] == pytest.approx(found.agreement["varct"])
     page = results.report.read_text()
-    assert (set(found.labelled_by), page.count("<svg")) == ({"automation"}, 2)
+    assert (set(found.labelled_by), page.count("<svg")) == ({"automation"}, 4)
     assert "not people&#39;s" in page
     assert "&lt;b&gt;a test" in page
     assert "in 0.0% of the tasks" in page

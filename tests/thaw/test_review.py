@@ -1,7 +1,6 @@
 """The review page, served by the real command and driven in headless Chromium."""
 
 import re
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +9,10 @@ from contextlib import ExitStack
 import psutil
 import pytest
 import requests
+from browsing import answer, chromium, expect_done, open_review, read
 from matplotlib.image import imsave
 from mock_server import serving
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from shelves import TITLES, reviewable
 
 import thaw
@@ -22,16 +22,12 @@ from thaw.similarity.propose import proposed
 from thaw_core.errors import InputError
 
 HOSTILE = {name: f"<script>window.ran=1</script><b>{title}" for name, title in TITLES.items()}
-QUIET = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @pytest.fixture(scope="module")
 def browser():
-    path = shutil.which("chromium") or shutil.which("google-chrome")
-    if path is None:
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture
@@ -65,23 +61,10 @@ def start(workspace):
         yield started
 
 
-def opened(browser, server, name):
-    page = browser.new_context().new_page()
-    page.goto(server.url)
-    page.get_by_label("Your name").fill(name)
-    page.keyboard.press("Enter")
-    expect(page.locator("#task")).to_be_visible()
-    return page
-
-
 def on_screen(page):
     """The ids of the source and of the four candidates."""
     ids = {title: name for name, title in HOSTILE.items()}
     return [ids[title] for title in page.locator(".title").all_inner_texts()]
-
-
-def at(page, done):
-    expect(page.locator("#count")).to_have_text(re.compile(f"^{done} of"))
 
 
 def choices(workspace):
@@ -93,7 +76,7 @@ def post(server, path, **body):
 
 
 def test_keys_mouse_and_undo_store_what_was_on_the_screen(browser, start, workspace):
-    page, wanted = opened(browser, start(), "<i>first"), set()
+    page, wanted = open_review(browser, start().url, "<i>first"), set()
     for done, key in enumerate([1, 2, 3, 4, 0, 2, 0], start=1):
         source, *candidates = on_screen(page)
         wanted.add((source, [None, *candidates][key]))
@@ -101,17 +84,18 @@ def test_keys_mouse_and_undo_store_what_was_on_the_screen(browser, start, worksp
             page.keyboard.press(str(key))
         else:
             page.locator(f"#candidates button:nth-child({key})" if key else "#none").dblclick()
-        at(page, done)
+        expect_done(page, done)
+        read(page)
     assert choices(workspace) == wanted
-    page.keyboard.press("u")
-    at(page, 6)
+    answer(page, "u", 6)
     assert on_screen(page) == [source, *candidates]
     assert choices(workspace) == wanted - {(source, None)}
     page.get_by_role("button", name="Undo").click()
-    at(page, 5)
+    expect_done(page, 5)
     page.reload()
     for done in range(5, 13):
-        at(page, done)
+        expect_done(page, done)
+        read(page)
         page.keyboard.press("1")
     expect(page.locator("#finished")).to_be_visible()
     votes = Store(workspace).votes()
@@ -124,10 +108,9 @@ def test_keys_mouse_and_undo_store_what_was_on_the_screen(browser, start, worksp
 
 
 def test_a_killed_server_loses_no_confirmed_answer(browser, start, workspace):
-    page = opened(browser, server := start(), "first")
+    page = open_review(browser, (server := start()).url, "first")
     for done in (1, 2, 3):
-        page.keyboard.press("2")
-        at(page, done)
+        answer(page, 2, done)
     server.kill()
     server.wait()
     waiting = on_screen(page)
@@ -135,14 +118,14 @@ def test_a_killed_server_loses_no_confirmed_answer(browser, start, workspace):
     expect(page.get_by_role("alert")).to_contain_text("did not confirm")
     assert (on_screen(page), len(choices(workspace))) == (waiting, 3)
     post(start(server.port), "next")
-    page.keyboard.press("4")
-    at(page, 4)
+    read(page)
+    answer(page, 4, 4)
     assert (waiting[0], waiting[4]) in choices(workspace)
 
 
 def test_another_page_can_neither_read_nor_post(browser, start, workspace):
     server = start()
-    answer = {"name": "intruder", "task": post(server, "next").json()["task"], "key": 1}
+    given = {"name": "intruder", "task": post(server, "next").json()["task"], "key": 1}
     attempts = """async ([url, answer]) => {
         const body = JSON.stringify(answer), headers = {"Content-Type": "application/json"};
         const tries = [[url], [url + "/answer", {method: "POST", body, headers}],
@@ -153,10 +136,10 @@ def test_another_page_can_neither_read_nor_post(browser, start, workspace):
     page = browser.new_context().new_page()
     with serving(lambda *_: (200, {})) as other:
         page.goto(other.url)
-        assert page.evaluate(attempts, [server.url, answer]) == ["", "", ""]
+        assert page.evaluate(attempts, [server.url, given]) == ["", "", ""]
     assert not choices(workspace)
     page.goto(server.url)
-    assert "thaw review" in page.evaluate(attempts, [server.url, answer])[0]
+    assert "thaw review" in page.evaluate(attempts, [server.url, given])[0]
     assert len(choices(workspace)) == 1
 
 
@@ -182,7 +165,7 @@ def test_reviewers_at_once_are_blind_and_share_out_the_tasks(start, workspace):
         view = post(server, "next", name=name).json()
         while task := view["task"]:
             shown.append(view)
-            for key in (1, 2):  # the second is a request that was sent again
+            for key in (1, 2):  # the second replaces the first
                 view = post(server, "answer", name=name, task=task, key=key).json()
         return view["done"]
 
@@ -190,7 +173,7 @@ def test_reviewers_at_once_are_blind_and_share_out_the_tasks(start, workspace):
         assert list(pool.map(review, "abcd")) == [13] * 4
     assert review("late") == 0
     votes = Store(workspace).votes()
-    assert [vote["candidates"].index(vote["choice"]) for vote in votes] == [0] * 52
+    assert [vote["candidates"].index(vote["choice"]) for vote in votes] == [1] * 52
     assert len({tuple(vote["candidates"]) for vote in votes}) > 2 * 13
     assert not re.search("tfidf|bm25|random|check|tent-", str(shown))
     pictures = {item["title"]: item["image"] for view in shown for item in view["items"]}
@@ -201,4 +184,5 @@ def test_reviewers_at_once_are_blind_and_share_out_the_tasks(start, workspace):
 
 def test_a_web_address_is_never_read_as_a_file(tmp_path):
     tasks = proposed(reviewable(tmp_path, images=dict.fromkeys(TITLES, "http://../items.csv")))
-    assert Desk(tasks, None, 1, tmp_path).picture(tasks[0]["task"], 0) is None
+    desk = Desk(tasks, None, 1, tmp_path)
+    assert desk.picture(next(iter(desk.tasks)), 0) is None

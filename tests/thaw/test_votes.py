@@ -124,7 +124,8 @@ def job(tmp_path):
         name: f"<script>{title}</script> {{{{ 6 | times: 7 }}}}" for name, title in TITLES.items()
     }
     images = dict.fromkeys(TITLES, 'https://pictures.invalid/a.png" onload="x')
-    manifest, template = thaw.crowd(reviewable(tmp_path, titles, images).path, tmp_path / "crowd")
+    workspace = reviewable(tmp_path, titles, images, descriptions=dict.fromkeys(TITLES, "<u>Fine"))
+    manifest, template = thaw.crowd(workspace.path, tmp_path / "crowd")
     lines = [json.loads(line) for line in manifest.read_text().splitlines()]
 
     def finish(label_of, reference=None):
@@ -153,6 +154,7 @@ def test_the_crowds_page_shows_titles_as_text_and_no_method(job):
         page.count("&lt;script&gt;") == page.count("{{ 6 | times: 7 }}") == page.count("<img") == 5
     )
     assert page.count("<script") == 1
+    assert page.count("&lt;u&gt;Fine") == 5
     assert 'onload="x' not in page
     assert "tfidf" not in json.dumps(lines)
 

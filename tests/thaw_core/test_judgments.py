@@ -7,7 +7,7 @@ from shelves import KINDS, TITLES, TOPICS, shelf_of
 
 from thaw_core.schemas import positions_in
 from thaw_core.similar import curves, feedback
-from thaw_core.similar.choices import Choices, Intervals
+from thaw_core.similar.choices import Choices
 from thaw_core.similar.exploring import Explorer
 from thaw_core.similar.proposing import propose
 from thaw_core.similar.votes import Vote, merged
@@ -49,14 +49,6 @@ def test_tasks_may_have_different_numbers_of_candidates(tmp_path):
         assert sorted(choices.credit(scores)) == pytest.approx(wanted)
 
 
-def test_repeating_a_source_does_not_narrow_the_interval():
-    credit = np.arange(200) % 2.0
-    low, high = Intervals(Choices(np.arange(200), None, None), 0).mean(credit).interval
-    repeated = Intervals(Choices(np.arange(200).repeat(9), None, None), 0).mean(credit.repeat(9))
-    assert repeated.interval == pytest.approx((low, high))
-    assert high - low == pytest.approx(2 * 1.96 * 0.5 / 200**0.5, rel=0.15)
-
-
 def test_a_reliable_reviewer_outvotes_two_who_guess():
     rng, votes = np.random.default_rng(0), []
     for n in range(60):
@@ -72,6 +64,12 @@ def test_a_reliable_reviewer_outvotes_two_who_guess():
     assert merged(votes[::-1]) == merged(votes)
 
 
+def test_the_choice_of_a_tie_favours_no_option():
+    votes = [Vote(f"q{n}", OPTIONS, pick, pick) for n in range(300) for pick in ("a", "d", None)]
+    shares = merged(votes)[0].to_pandas().choice.value_counts(normalize=True, dropna=False)
+    assert shares.tolist() == pytest.approx([1 / 3] * 3, abs=0.08)
+
+
 def test_checks_are_no_tasks_but_tell_who_to_trust():
     votes = [Vote("q", OPTIONS, "a", "x"), Vote("q", OPTIONS, "b", "y")]
     assert merged(votes)[0]["shares"].to_pylist() == [[0.5, 0.5, 0, 0]]
@@ -80,7 +78,7 @@ def test_checks_are_no_tasks_but_tell_who_to_trust():
     votes += [Vote("b", OPTIONS, None, "x"), Vote("only x", OPTIONS, "a", "x")]
     judgments, reviewers = merged(votes)
     assert judgments["query"].to_pylist() == ["q"]
-    assert list(reviewers.to_pylist()[0].values()) == ["x", 4, 2, 2, 0]
+    assert list(reviewers.to_pylist()[0].values()) == ["x", 0, 2, 2, 0, True]
 
 
 def test_feedback_learns_a_taste_that_default_lacks(tmp_path):

@@ -43,9 +43,9 @@ def _line(run: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _drawing(height: float) -> Iterator[Figure]:
+def _drawing(height: float, width: float = 9) -> Iterator[Figure]:
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
-        yield Figure(figsize=(9, height), layout="constrained")
+        yield Figure(figsize=(width, height), layout="constrained")
 
 
 def _svg(figure: Figure) -> Markup:
@@ -100,21 +100,26 @@ def ablation(rows: pd.DataFrame, setting: str) -> Markup:
         return _svg(figure)
 
 
-def diversity(rows: pd.DataFrame) -> Markup:
-    """One method's agreement and relevance against its diversity, for each way of exploring."""
-    with _drawing(3.2) as figure:
-        left, right = figure.subplots(1, 2, sharex=True)
+def diversity(rows: pd.DataFrame) -> list[Markup]:
+    """One method's agreement, and its relevance, against its diversity.
+
+    They are two figures, so that a narrow screen can put one under the other.
+    """
+    return [_against_diversity(rows, column) for column in ("agreement", "relevance")]
+
+
+def _against_diversity(rows: pd.DataFrame, column: str) -> Markup:
+    with _drawing(3.2, width=4.4) as figure:
+        axes = figure.subplots()
         for way, line in rows.groupby("exploration", sort=False):
             style: dict[str, Any] = {"color": _WAYS[way], "marker": "o", "markersize": 4}
             style["linestyle"] = "--" if way == "thompson" else "-"  # it may lie on noise's line
-            left.plot(line["diversity"], line["agreement"], **style)
-            left.fill_between(
-                line["diversity"], line["low"], line["high"], color=_WAYS[way], alpha=0.12, lw=0
-            )
-            right.plot(line["diversity"], line["relevance"], label=way, **style)
-        left.set(xlabel="distinct items in ten draws", ylabel="agreement")
-        right.set(
-            xlabel="distinct items in ten draws", ylabel="relevance of the draws", ylim=(0, 1)
-        )
-        figure.legend(loc="outside right upper")
+            axes.plot(line["diversity"], 100 * line[column], label=way, **style)
+            if column == "agreement":
+                low, high = 100 * line["low"], 100 * line["high"]
+                axes.fill_between(line["diversity"], low, high, color=_WAYS[way], alpha=0.12, lw=0)
+        axes.set(xlabel="distinct items in ten draws", ylabel=f"{column}, %")
+        if column == "relevance":
+            axes.set(ylim=(0, 105))
+        figure.legend(loc="outside upper center", ncols=3)
         return _svg(figure)

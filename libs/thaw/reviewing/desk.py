@@ -10,7 +10,7 @@ from pydantic import BaseModel, StringConstraints
 from thaw.reviewing.store import Store
 from thaw_core.hashing import digest
 from thaw_core.similar.proposing import CHECK_EVERY, is_on_the_web
-from thaw_core.similar.votes import AUTOMATION, PEOPLE, Vote
+from thaw_core.similar.votes import AUTOMATION, PEOPLE, Vote, reviewer_key
 
 FIRST_CHECK = 4
 
@@ -24,19 +24,31 @@ class Reviewer(BaseModel):
     def label(self) -> str:
         return AUTOMATION if self.is_automated else PEOPLE
 
+    @property
+    def identity(self) -> str:
+        return reviewer_key(self.name)
+
 
 class Desk:
+    """Hands out tasks and takes their answers.
+
+    A page knows a task by a handle, which covers the order of its candidates. So a page that was
+    open before the tasks were proposed again cannot have its number taken for another item.
+    """
+
     def __init__(self, tasks: list[dict[str, Any]], store: Store, votes: int, folder: Path) -> None:
         """Pictures that are files lie within `folder`."""
-        self.tasks = {task["task"]: task for task in tasks}
+        self.tasks = {digest([task["task"], task["candidates"]]): task for task in tasks}
+        self.handles = {task["task"]: handle for handle, task in self.tasks.items()}
         self.store, self.votes, self.folder = store, votes, folder.resolve()
-        self.checks = {task["task"] for task in tasks if task["query"] in task["candidates"]}
+        self.checks = {h for h, task in self.tasks.items() if task["query"] in task["candidates"]}
 
     def view(self, reviewer: Reviewer, task: str | None = None) -> dict[str, Any]:
         """This task, or else the reviewer's next."""
-        answered = self.store.answered(reviewer.label)
-        theirs = [name for who, name in answered if who == reviewer.name and name in self.tasks]
-        queue = self._queue(theirs, Counter(name for _, name in answered))
+        stored, identity = self.store.answered(reviewer.label), reviewer.identity
+        answered = [(who, self.handles[name]) for who, name in stored if name in self.handles]
+        theirs = [handle for who, handle in answered if who == identity]
+        queue = self._queue(theirs, Counter(handle for _, handle in answered))
         if task:
             queue = [task, *(name for name in queue if name != task)]
         view: dict[str, Any] = {
@@ -50,12 +62,18 @@ class Desk:
             view["items"] = [self._shown(queue[0], n) for n in places]
         return view
 
-    def answer(self, reviewer: Reviewer, task: str, key: int) -> None:
-        """`key` is a candidate's number on this reviewer's screen, or 0 for none."""
+    def answer(self, reviewer: Reviewer, task: str, key: int) -> bool:
+        """Store an answer, and say whether it replaced one.
+
+        `key` is a candidate's number on this reviewer's screen, or 0 for none.
+        """
         row = self.tasks[task]
         candidates = tuple(row["candidates"][n] for n in self._order(reviewer, task))
         choice = (None, *candidates)[key]
-        self.store.add(Vote(row["query"], candidates, choice, reviewer.name, reviewer.label))
+        return self.store.add(Vote(row["query"], candidates, choice, reviewer.name, reviewer.label))
+
+    def undo(self, reviewer: Reviewer, task: str) -> None:
+        self.store.undo(reviewer.label, reviewer.name, self.tasks[task]["task"])
 
     def picture(self, task: str, place: int) -> Path | None:
         name = self.tasks[task]["shown"][place]["image"]
@@ -79,7 +97,7 @@ class Desk:
 
     def _order(self, reviewer: Reviewer, task: str) -> list[int]:
         places = range(len(self.tasks[task]["candidates"]))
-        return sorted(places, key=lambda place: digest([reviewer.name, task, place]))
+        return sorted(places, key=lambda place: digest([reviewer.identity, task, place]))
 
     def _shown(self, task: str, place: int) -> dict[str, str | None]:
         item = self.tasks[task]["shown"][place]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request, Response
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import Field
 
@@ -60,6 +60,10 @@ def application(desk: Desk) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.middleware("http")(_guarded)
 
+    @app.exception_handler(InputError)
+    def store_failed(_: Request, error: InputError) -> JSONResponse:
+        return JSONResponse({"detail": f"That was not saved. {error}"}, 503)
+
     def require(task: str) -> None:
         if task not in desk.tasks:
             raise HTTPException(409, "The tasks have changed. Reload this page.")
@@ -71,13 +75,13 @@ def application(desk: Desk) -> FastAPI:
     @app.post("/answer")
     def answer(given: Answer) -> dict[str, Any]:
         require(given.task)
-        desk.answer(given, given.task, given.key)
-        return desk.view(given)
+        replaced = desk.answer(given, given.task, given.key)
+        return desk.view(given) | {"replaced": replaced}
 
     @app.post("/undo")
     def undo(given: About) -> dict[str, Any]:
         require(given.task)
-        desk.store.undo(given.label, given.name, given.task)
+        desk.undo(given, given.task)
         return desk.view(given, given.task)
 
     @app.get("/picture/{task}/{place}")

@@ -48,7 +48,7 @@ def _line(task: dict[str, Any]) -> dict[str, Any]:
         item | {"image": item["image"] if is_on_the_web(item["image"]) else None}
         for item in task["shown"]
     )
-    line = {"source": source["title"], "image": source["image"], "options": options}
+    line = {"source": source.pop("title"), **source, "options": options}
     return line | {name: task[name] for name in ("query", "candidates")}
 
 

@@ -3,16 +3,17 @@
 import ast
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from thaw.similarity.reading import Row, as_text, rows_at
-from thaw.similarity.wording import whose
+from thaw.similarity.wording import counted, whose
 from thaw.workspace import Workspace
 from thaw_core import progress, tables
 from thaw_core.errors import InputError
-from thaw_core.similar.votes import PEOPLE, Vote, inattentive, merged
+from thaw_core.similar.votes import PEOPLE, Vote, inattentive, merged, reviewer_key
 from thaw_core.tasks import Task
 
 MAX_CANDIDATES = 16
@@ -42,10 +43,11 @@ def run(task: Task, workspace: Workspace) -> None:
             f"{len(broken):,} of the {len(votes) + len(broken):,} rows of {path} are broken, most "
             f"with '{reason}' as in {example[:150]!r}: mend those, or raise ingest.max_rejected."
         )
-    votes, unused = usable(votes)
+    votes, unused = usable(unify_names(votes))
     barred = inattentive(votes)
     unused += [("its reviewer failed the checks", v) for v in votes if v.reviewer in barred]
     judgments, reviewers = merged(votes)
+    votes = [vote for vote in votes if vote.reviewer not in barred]
     if not len(judgments):
         raise InputError(
             f"{path} holds only attention checks, and answers of reviewers who failed them: "
@@ -53,9 +55,11 @@ def run(task: Task, workspace: Workspace) -> None:
         )
     dropped = broken + [(reason, as_text(vars(vote))) for reason, vote in unused]
     labels = ", ".join(sorted({vote.labelled_by for vote in votes}))
-    progress.tell(task, f"{len(judgments):,} tasks, from {len(votes):,} votes: {whose(labels)}")
-    if checks := sum(vote.is_check for vote in votes):
-        progress.tell(task, f"votes on attention checks, which offer the source itself: {checks:,}")
+    checks = sum(vote.is_check for vote in votes)
+    sizes = f"{counted(len(judgments), 'task')}, from {counted(len(votes) - checks, 'vote')}"
+    progress.tell(task, f"{sizes}: {whose(labels)}")
+    if checks:
+        progress.tell(task, f"answers to attention checks, which are not votes: {checks:,}")
     for reason, count in Counter(reason for reason, _ in dropped).items():
         progress.tell(task, f"votes dropped: {reason}: {count:,}")
     rejected = [dict(zip(REJECTED.names, each, strict=True)) for each in dropped]
@@ -93,6 +97,16 @@ def _id(value: Any) -> str:
     """pandas stores a column of integers with a gap as floats."""
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
     return "" if value is None else str(int(value) if is_whole else value).strip()
+
+
+def unify_names(votes: list[Vote]) -> list[Vote]:
+    """Give all of a reviewer's votes the commonest spelling of their name."""
+    uses = Counter(vote.reviewer for vote in votes if vote.reviewer)
+    spellings = {reviewer_key(name): name for name in sorted(uses, key=lambda x: (uses[x], x))}
+    return [
+        replace(vote, reviewer=spellings[reviewer_key(vote.reviewer)]) if vote.reviewer else vote
+        for vote in votes
+    ]
 
 
 def usable(votes: list[Vote]) -> tuple[list[Vote], list[tuple[str, Vote]]]:

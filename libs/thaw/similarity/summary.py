@@ -1,6 +1,8 @@
 """Summary: the agreement report, and its verdict as a table of one row."""
 
 from collections import Counter
+from math import isclose
+from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
@@ -8,7 +10,7 @@ import pyarrow as pa
 from thaw.plan import AGREEMENT_REPORT
 from thaw.report import plots
 from thaw.report.rendering import render
-from thaw.similarity.wording import baseline_of, whose
+from thaw.similarity.wording import baseline_of, counted, listed, whose
 from thaw.workspace import Workspace
 from thaw_core import tables
 from thaw_core.tasks import Task
@@ -22,27 +24,43 @@ def run(task: Task, workspace: Workspace) -> None:
     gaps = {(row["method"], row["baseline"]): row for row in read["agreement_gaps"].to_pylist()}
     said, curves = verdict(rows, gaps), read["diversity"].to_pandas()
     named = [row for row in read["reviewers"].to_pylist() if row["reviewer"]]
+    judged = read["judgments"].to_pydict()
     contents = {
         "verdict": said,
         "rows": rows,
         "gaps": gaps,
         "baseline": baseline_of([row["method"] for row in rows]),
-        "votes": len(read["votes"]),
-        "declined": read["judgments"]["choice"].null_count / len(read["judgments"]),
+        "leaders": leaders(rows),
+        "votes": counted(sum(judged["votes"]), "vote"),
+        # What a task's candidates lack of its credit is the share of "none".
+        "declined": fmean(max(0, 1 - sum(shares)) for shares in judged["shares"]),
+        "tied": counted(tied, "task") if (tied := sum(judged["is_tied"])) else None,
         "plots": {name: plots.diversity(its) for name, its in curves.groupby("method", sort=False)},
         "points": read["diversity"].to_pylist(),
-        "reviewers": sorted(named, key=lambda row: -row["votes"])[:REVIEWERS_SHOWN],
+        "reviewers": sorted(named, key=lambda row: -row["votes"] - row["checks"])[:REVIEWERS_SHOWN],
         "dropped": Counter(read["rejected_votes"]["reason"].to_pylist()),
     }
     render("agreement.html", contents, workspace.path / AGREEMENT_REPORT)
     tables.write(task, "summary", pa.table({"verdict": [said]}))
 
 
+def leaders(best_first: list[dict[str, Any]]) -> list[str]:
+    """The methods that share the highest agreement."""
+    highest = best_first[0]["agreement"]
+    return [row["method"] for row in best_first if isclose(row["agreement"], highest)]
+
+
 def verdict(best_first: list[dict[str, Any]], gaps: dict[tuple[str, str], dict[str, Any]]) -> str:
-    best, *others = best_first
+    """Name the best methods, and those that the paired intervals do not put behind them."""
+    best, names = best_first[0], leaders(best_first)
+    others = [row["method"] for row in best_first[len(names) :]]
+    if len(names) > 1:
+        claim, pronoun = f"{listed(names)} tie for the best agreement", "them"
+    else:
+        claim, pronoun = f"{names[0]} agrees{' most often' if others else ''}", "it"
     text = (
-        f"{best['method']} agrees {'most often ' if others else ''}with "
-        f"{whose(best['labelled_by'])}: in {best['agreement']:.1%} of {best['tasks']:,} tasks."
+        f"{claim} with {whose(best['labelled_by'])}: "
+        f"in {best['agreement']:.1%} of {counted(best['tasks'], 'task')}."
     )
-    close = [row["method"] for row in others if gaps[best["method"], row["method"]]["low"] <= 0]
-    return f"{text} These tasks cannot tell it from {', '.join(close)}." if close else text
+    close = [other for other in others if any(gaps[name, other]["low"] <= 0 for name in names)]
+    return f"{text} These tasks cannot tell {pronoun} from {listed(close)}." if close else text

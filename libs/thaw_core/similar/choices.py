@@ -1,7 +1,6 @@
 """Judged tasks as arrays, and how far a method's scores agree with them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from thaw_core.bootstrap import USER_BUCKETS, Bootstrap, Estimate
 from thaw_core.ragged import Ragged
 from thaw_core.schemas import positions_in
 from thaw_core.topk import NO_ITEM
@@ -43,22 +41,3 @@ class Choices:
         """For each task, whether the best-scored candidate is the choice. Ties share the credit."""
         is_best = scores == scores.max(axis=1, keepdims=True)
         return (is_best * self.chosen).sum(axis=1) / is_best.sum(axis=1)
-
-
-@dataclass(frozen=True)
-class Intervals:
-    """Source items are resampled, so that the tasks of one stay together."""
-
-    choices: Choices
-    seed: int
-
-    @cached_property
-    def _buckets(self) -> NDArray[np.int64]:
-        return np.unique(self.choices.sources % USER_BUCKETS, return_inverse=True)[1]
-
-    @cached_property
-    def _bootstrap(self) -> Bootstrap:
-        return Bootstrap(self._buckets.max() + 1, self.seed)
-
-    def mean(self, credit: NDArray) -> Estimate:
-        return self._bootstrap.mean(np.bincount(self._buckets, credit), np.bincount(self._buckets))

@@ -4,6 +4,7 @@ This is Dawid and Skene's model with one number for each reviewer: the chance th
 answer, and do not pick at random. Candidates are shuffled, so a confusion matrix would say no more.
 """
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ JUDGMENTS = pa.schema(
         "shares": pa.list_(pa.float64()),
         "votes": pa.int64(),
         "labelled_by": pa.string(),
+        "is_tied": pa.bool_(),
     }
 )
 REVIEWERS = pa.schema(
@@ -31,6 +33,7 @@ REVIEWERS = pa.schema(
         "reviewer": pa.string(),
         **dict.fromkeys(["votes", "checks", "failed_checks"], pa.int64()),
         "reliability": pa.float64(),
+        "is_dropped": pa.bool_(),
     }
 )
 _ROUNDS = 30
@@ -57,6 +60,11 @@ class Vote:
 
 def task_name(query: str, candidates: Sequence[str]) -> str:
     return digest([query, sorted(candidates)])
+
+
+def reviewer_key(name: str) -> str:
+    """What the spellings of one name share: case, spacing and Unicode form do not count."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def inattentive(votes: Sequence[Vote]) -> set[str | None]:
@@ -89,10 +97,11 @@ def merged(votes: Sequence[Vote]) -> tuple[pa.Table, pa.Table]:
             "task": name,
             "query": vote.query,
             "candidates": its[:-1],
-            "choice": its[best.argmax()],
+            "choice": _choice(name, its, best),
             "shares": (best / best.sum())[: len(its) - 1],
             "votes": count,
             "labelled_by": vote.labelled_by,
+            "is_tied": best.sum() > 1,
         }
         for (name, vote), its, best, count in zip(
             first.items(), options, is_best, counts, strict=True
@@ -100,18 +109,25 @@ def merged(votes: Sequence[Vote]) -> tuple[pa.Table, pa.Table]:
         if not vote.is_check
     ]
     people = [
-        dict(zip(REVIEWERS.names, (name, *tally, 0 if name in barred else value), strict=True))
-        for (name, tally), value in zip(tallies.items(), reliability, strict=True)
+        {"reviewer": name, "votes": count, "checks": checks, "failed_checks": failed}
+        | {"reliability": value, "is_dropped": name in barred}
+        | ({"votes": 0, "reliability": 0} if name in barred else {})
+        for (name, (count, checks, failed)), value in zip(tallies.items(), reliability, strict=True)
     ]
     return pa.Table.from_pylist(judgments, JUDGMENTS), pa.Table.from_pylist(people, REVIEWERS)
 
 
+def _choice(task: str, options: list[str | None], is_best: NDArray) -> str | None:
+    """The best option. A hash settles a tie, so that it favours neither an id nor "none"."""
+    return min((options[n] for n in np.flatnonzero(is_best)), key=lambda x: digest([task, x]))
+
+
 def _tallies(votes: Sequence[Vote]) -> dict[str | None, NDArray]:
-    """Each reviewer's votes, checks and failed checks."""
+    """Each reviewer's votes on tasks, checks and failed checks."""
     names = sorted({vote.reviewer for vote in votes}, key=lambda name: name or "")
     tallies = {name: np.zeros(3, np.int64) for name in names}
     for vote in votes:
-        tallies[vote.reviewer] += 1, vote.is_check, vote.is_check and vote.choice != vote.query
+        tallies[vote.reviewer] += (0, 1, vote.choice != vote.query) if vote.is_check else (1, 0, 0)
     return tallies
 
 
