@@ -171,7 +171,7 @@ def test_a_phone_shows_each_task_from_its_top_with_descriptions_as_text(page):
     assert page.evaluate("scrollY") == 0
     shown = page.locator(".description").all_inner_texts()
     assert [text.split("</b>")[0] for text in shown] == [f"<b>About {x}" for x in on_screen(page)]
-    assert max(map(len, shown)) < 400
+    assert max(map(len, shown)) <= 201
     assert not overflows(page)
 
 

@@ -1,8 +1,10 @@
-"""Reviewers' names, and review.sqlite as thaw 0.3.1 wrote it. Its literals must never change."""
+"""Reviewers' names, and answers and tables as thaw 0.3.1 wrote them. The literals must never change."""
 
+import json
 import sqlite3
 from contextlib import closing
 
+import pyarrow as pa
 import pytest
 from shelves import reviewable
 
@@ -10,7 +12,9 @@ from thaw.reviewing.desk import Desk, Reviewer
 from thaw.reviewing.store import Store
 from thaw.similarity.propose import proposed
 from thaw.workspace import Workspace
+from thaw_core import tables
 from thaw_core.errors import InputError
+from thaw_core.similar.choices import Choices
 from thaw_core.similar.votes import Vote
 
 FORMAT_1 = """
@@ -63,6 +67,31 @@ def test_a_new_answer_or_an_undo_reaches_every_spelling(old):
     assert standing(old) == [("tabber", "r", None), ("other", "q", "a"), ("TABBER", "q", None)]
     old.undo("people", "tabber", TASK)
     assert standing(old) == [("tabber", "r", None), ("other", "q", "a")]
+
+
+def test_a_format_1_task_gains_descriptions_and_keeps_its_answers(tmp_path):
+    workspace = reviewable(tmp_path, descriptions={"tent-mini": "Sleeps one."})
+    names = ["tent-mini", "tent-large", "candle-mini", "guitar-small", "tent-green"]
+    row = {"place": 0, "task": "ddffa056092ed3fe1f858b3f", "query": names[0]}
+    row |= {"candidates": names[1:], "proposed_by": ["tfidf", "bm25", "random", "tfidf"]}
+    row["shown"] = [{"title": name, "image": ""} for name in names]
+    plan = workspace.plans["similar"]
+    task = workspace.task(plan.writers["tasks"], plan.settings.resources)
+    tables.write(task, "tasks", pa.Table.from_pylist([row]))
+    values = f"6, '{row['task']}', 'Tabber', 'people', 'tent-mini', "
+    values += f"'{json.dumps(names[1:])}', NULL, '2026-01-03T09:00:00+00:00', NULL"
+    run_sql(store := Store(workspace), f"{FORMAT_1} INSERT INTO votes VALUES ({values});")
+    desk = Desk(proposed(workspace), store, 3, tmp_path)
+    assert desk.view(Reviewer(name="new"))["items"][0]["description"] == "Sleeps one."
+    view = desk.view(Reviewer(name="tabber", is_automated=False))
+    assert (view["done"], view["task"]) == (1, None)
+
+
+def test_format_1_judgments_still_give_their_choices():
+    row = {"task": TASK, "query": "q", "candidates": ["a", "b"], "choice": "a"}
+    row |= {"shares": [0.5, 0.0], "votes": 2, "labelled_by": "people"}
+    choices = Choices.of(pa.Table.from_pylist([row]), pa.array(["b", "a", "q"]))
+    assert (choices.candidates.tolist(), choices.chosen.tolist()) == ([[1, 0]], [[0.5, 0]])
 
 
 def test_a_later_format_is_refused(old):

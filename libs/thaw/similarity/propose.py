@@ -13,7 +13,7 @@ from thaw_core.similar.proposing import CANDIDATES, propose
 from thaw_core.similar.shelf import Shelf
 from thaw_core.tasks import Task
 
-DETAILS_SHOWN, DESCRIPTION_SHOWN = 120, 300
+DETAILS_SHOWN, DESCRIPTION_SHOWN = 120, 200
 """In characters."""
 
 

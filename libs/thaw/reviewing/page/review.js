@@ -17,7 +17,7 @@ let justDid = null; // the last request's path, until READING_MS after it ended
 let readingTimer;
 
 const canAnswer = () => Boolean(view?.task) && !pending && !justDid;
-const canUndo = () => Boolean(view?.last) && !pending && justDid !== "undo";
+const canUndo = () => Boolean(view?.last) && !pending && [null, "answer"].includes(justDid);
 
 // A slow request is never given up: it could still arrive, and overwrite a later answer.
 async function send(path, more = {}) {
