@@ -1,4 +1,4 @@
-"""Reviewers' names, and answers and tables as thaw 0.3.1 wrote them. The literals must never change."""
+"""Reviewers' names, and what thaw 0.3.1 stored. The literals of format 1 must never change."""
 
 import json
 import sqlite3

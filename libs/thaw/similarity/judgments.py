@@ -61,7 +61,7 @@ def run(task: Task, workspace: Workspace) -> None:
     if checks:
         progress.tell(task, f"answers to attention checks, which are not votes: {checks:,}")
     for reason, count in Counter(reason for reason, _ in dropped).items():
-        progress.tell(task, f"votes dropped: {reason}: {count:,}")
+        progress.tell(task, f"answers dropped: {reason}: {count:,}")
     rejected = [dict(zip(REJECTED.names, each, strict=True)) for each in dropped]
     tables.write(task, "votes", pa.Table.from_pylist(list(map(vars, votes)), VOTES))
     tables.write(task, "rejected_votes", pa.Table.from_pylist(rejected, REJECTED))

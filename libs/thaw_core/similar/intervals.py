@@ -9,7 +9,7 @@ from thaw_core.bootstrap import USER_BUCKETS, Bootstrap
 
 MAX_INFLUENCE = 0.25
 """The bootstrap is used if one more source could move the mean by at most this many standard
-errors. For hits and misses, that takes about 16 of the rarer kind."""
+errors. For hits and misses, that takes 16 to 32 of the rarer kind."""
 _DRAWS = 20_000
 
 
