@@ -1,4 +1,6 @@
 import pytest
+from making import stored
+from shelves import TITLES, shelf_of
 
 from thaw.config import parse_assignments, settings_from
 from thaw_core.errors import InputError
@@ -19,3 +21,11 @@ def test_an_absurd_number_is_refused_by_the_settings_name(name):
 def test_an_empty_backbone_is_refused():
     with pytest.raises(InputError, match=r"backbone\.model cannot be ''"):
         settings_from(parse_assignments(["backbone.model="]))
+
+
+def test_vectors_of_a_diverged_tuning_give_no_lists(tmp_path):
+    shelf = shelf_of(tmp_path)
+    rows = {"item_id": list(TITLES), "vector": [[float("nan"), 1.0]] * len(TITLES)}
+    shelf.inputs["ct"] = stored(tmp_path / "diverged", rows)
+    with pytest.raises(InputError, match=r"lower tune\.learning_rate"):
+        shelf.space("ct")

@@ -41,7 +41,7 @@ class Tune(Section):
     epochs: Annotated[int, Field(ge=1, le=10_000)] = 20
     batch_texts: Annotated[int, Field(ge=1, le=65_536)] = 64
     """Texts in a step, over all workers."""
-    learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    learning_rate: Annotated[float, Field(gt=0, le=0.1)] | None = None
     """By default lower for a larger backbone."""
     masked: Share = 0.15
     """The share of tokens that `ct` hides and predicts."""

@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from thaw_core import tables
+from thaw_core.errors import InputError
 from thaw_core.hashing import seed_of
 from thaw_core.models.catalog import item_texts
 from thaw_core.models.recommender import unit_length
@@ -64,7 +65,13 @@ class Shelf:
     def _matrix(self, method: str, column: str) -> NDArray[np.float64]:
         """Zero for an item with no text."""
         rows = tables.read(self.inputs[VECTORS[method]], ["item_id", column])
-        return vectors_of(self.ids, rows, column).astype(np.float64)
+        matrix = vectors_of(self.ids, rows, column).astype(np.float64)
+        if not np.isfinite(matrix).all():
+            raise InputError(
+                f"The vectors of {method} are not finite, as after tuning that has diverged: "
+                "lower tune.learning_rate, or check the model."
+            )
+        return matrix
 
 
 def half_whitened(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
