@@ -13,6 +13,7 @@ from thaw.chains import Pin, audit_plan, backtest_plan, unpinned
 from thaw.config import gather, settings_from
 from thaw.display import Display
 from thaw.engines import spark
+from thaw.inputs import Given
 from thaw.plan import AGREEMENT_REPORT, REPORT, Plan
 from thaw.reviewing import REVIEW_PORT, REVIEW_VOTES
 from thaw.serving import commands
@@ -21,7 +22,7 @@ from thaw.similarity import crowd as ground_truth
 from thaw.similarity.plans import agreement_plan, similar_plan
 from thaw.similarity.reading import Judged
 from thaw.workspace import Workspace
-from thaw_core import locations, tables
+from thaw_core import tables
 from thaw_core.errors import InputError
 from thaw_core.storage import StoredPath
 
@@ -62,9 +63,9 @@ class Results:
 
 
 def backtest(
-    interactions: Location,
-    items: Location,
-    out: Location,
+    interactions: Given,
+    items: Given | None = None,
+    out: Location | None = None,
     *,
     until: str | None = None,
     config: Location | None = None,
@@ -73,9 +74,12 @@ def backtest(
 ) -> Results:
     """Split, judge, train, rank and evaluate, skipping every step that is up to date.
 
+    The log and the catalog are each a path, a list of paths, a pandas DataFrame or an Arrow table.
+    Without `items`, titles come from the log.
     `settings` maps dotted names, or nested sections, to values, and overrides the `config` file.
     """
     chosen = settings_from(gather(config, settings or {}))
+    out = _required(out)
     described = inputs.describe(interactions, items, chosen, out)
     return _run(partial(backtest_plan, chosen, described), out, until, quiet)
 
@@ -88,9 +92,9 @@ def stage(out: Location, name: str, *, quiet: bool = False) -> Results:
 
 
 def audit(
-    interactions: Location,
-    items: Location,
-    out: Location,
+    interactions: Given,
+    items: Given | None = None,
+    out: Location | None = None,
     *,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -98,14 +102,15 @@ def audit(
 ) -> Results:
     """How well each judge predicts validation events, and what it would cost: the `audit` table."""
     chosen = settings_from(gather(config, settings or {}))
+    out = _required(out)
     described = inputs.describe(interactions, items, chosen, out)
     return _run(partial(audit_plan, chosen, described), out, None, quiet)
 
 
 def recommend(
-    interactions: Location,
-    items: Location,
-    out: Location,
+    interactions: Given,
+    items: Given | None = None,
+    out: Location | None = None,
     *,
     k: int | None = None,
     backtest: Location | None = None,
@@ -118,14 +123,15 @@ def recommend(
     With the folder of a `backtest`, its settings and choices are used, and validation is skipped.
     """
     given = gather(config, settings or {}, {} if k is None else {"serving.k": k})
+    out = _required(out)
     ran = commands.recommend(interactions, items, out, backtest, given, quiet)
     return Results(Workspace(out).path.for_users, ran)
 
 
 def refresh(
-    interactions: Location,
-    items: Location,
-    out: Location,
+    interactions: Given,
+    items: Given | None = None,
+    out: Location | None = None,
     *,
     k: int | None = None,
     config: Location | None = None,
@@ -134,13 +140,13 @@ def refresh(
 ) -> Results:
     """Add these events and catalog rows to those known, and write new lists. Nothing is trained."""
     given = gather(config, settings or {}, {} if k is None else {"serving.k": k})
-    return Results(
-        Workspace(out).path.for_users, commands.refresh(interactions, items, out, given, quiet)
-    )
+    out = _required(out)
+    ran = commands.refresh(interactions, items, out, given, quiet)
+    return Results(Workspace(out).path.for_users, ran)
 
 
 def similar(
-    items: Location,
+    items: Given,
     out: Location,
     *,
     k: int | None = None,
@@ -162,7 +168,7 @@ def similar(
 
 
 def agreement(
-    items: Location,
+    items: Given,
     judgments: Location,
     out: Location,
     *,
@@ -196,6 +202,13 @@ def load(out: Location) -> "Model":
     return Model(out)
 
 
+def _required(out: Location | None) -> Location:
+    """`out` has a default only because it follows `items`, which may be left out."""
+    if out is None:
+        raise InputError('The output folder is missing: give it as out="DIR".')
+    return out
+
+
 def _run(make: Callable[[Pin], Plan], out: Location, until: str | None, quiet: bool) -> Results:
     make(unpinned).until(until)  # refuse before anything is written
     with session.opened(out, quiet) as work:
@@ -227,7 +240,8 @@ def export(out: Location, table: str, to: Location) -> Path:
     snapshot = workspace.current(table)
     protected = [workspace.table("")]
     for source in (source for plan in workspace.plans.values() for source in plan.sources.values()):
-        protected += [source.path, *(file for group in source.groups for file in group.files)]
+        protected += [location.name for location in source.locations]
+        protected += [file for group in source.groups for file in group.files]
     if any(path.is_relative_to(other) for other in protected):
         raise InputError(f"{to} is part of this folder's input or tables: give --to another path.")
     exporting.write(snapshot, path)
@@ -258,12 +272,7 @@ def changed_sources(out: Location) -> list[str]:
 def _changed(plan: Plan) -> list[str]:
     """Published lists are meant to outlive their input, and an object store may be out of reach."""
     read = () if plan.command in ("recommend", "refresh") else plan.sources.values()
-    changed = [
-        source.path
-        for source in read
-        if not (location := locations.Location(source.path)).is_remote
-        and location.state not in ([], source.state)
-    ]
+    changed = [source.path for source in read if inputs.has_changed(source)]
     judged = (Judged(**step.params) for step in plan.steps if step.stage == "judgments")
     return changed + [each.path for each in judged if each.has_changed]
 

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from thaw.api import Results
 
 app = typer.Typer(
-    help="Get new items recommended before anyone has bought them.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -26,6 +25,10 @@ app = typer.Typer(
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="The --out folder of a command.")]
 Log = Annotated[str, typer.Option(metavar="FILE", help="The log: user_id, item_id, timestamp.")]
 Items = Annotated[str, typer.Option(metavar="FILE", help="The catalog: item_id, title.")]
+OptionalItems = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="The catalog: item_id, title. By default the log's titles."),
+]
 Out = Annotated[
     str, typer.Option(metavar="DIR", help="A new folder, or one that thaw made. May be s3://...")
 ]
@@ -43,6 +46,24 @@ Sets = Annotated[
 ]
 
 
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"thaw {version('thaw-rec')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Get new items recommended before anyone has bought them."""
+
+
 @app.command()
 def demo(
     out: Out = "thaw-demo", until: Until = None, config: Config = None, sets: Sets = None
@@ -58,8 +79,8 @@ def demo(
 @app.command()
 def backtest(
     interactions: Log,
-    items: Items,
     out: Out,
+    items: OptionalItems = None,
     until: Until = None,
     config: Config = None,
     sets: Sets = None,
@@ -90,7 +111,11 @@ def stage(
 
 @app.command()
 def audit(
-    interactions: Log, items: Items, out: Out, config: Config = None, sets: Sets = None
+    interactions: Log,
+    out: Out,
+    items: OptionalItems = None,
+    config: Config = None,
+    sets: Sets = None,
 ) -> None:
     """Measure how well each judge predicts real purchases, and what it would cost."""
     from thaw import api, printing
@@ -104,8 +129,8 @@ def audit(
 @app.command()
 def recommend(
     interactions: Log,
-    items: Items,
     out: Out,
+    items: OptionalItems = None,
     k: K = None,
     backtest: Annotated[
         str | None,
@@ -129,8 +154,10 @@ def recommend(
 @app.command()
 def refresh(
     interactions: Log,
-    items: Items,
     out: Annotated[str, typer.Option(metavar="DIR", help="The --out of thaw recommend.")],
+    items: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The catalog, if it has changed.")
+    ] = None,
     k: K = None,
     config: Config = None,
     sets: Sets = None,

@@ -71,18 +71,32 @@ class Location:
 
     def within(self, path: str) -> str:
         """A file's path below the folder, or its name if it is all that was given."""
-        below = path.removeprefix(self._parts[1]).lstrip("/")
+        below = path.removeprefix(self.base).lstrip("/")
         return below or PurePosixPath(path).name
 
+    @property
+    def system(self) -> fs.FileSystem:
+        return self._parts[0]
+
+    @property
+    def base(self) -> str:
+        """The path within `system`, up to any wildcard."""
+        return self._parts[1]
+
+    @cached_property
+    def is_delta(self) -> bool:
+        log = self.system.get_file_info(f"{self.base}/_delta_log")
+        return not self.is_glob and log.type == fs.FileType.Directory
+
     def open(self, path: str, unpack: bool = True) -> pa.NativeFile:
-        return self._parts[0].open_input_stream(path, compression="detect" if unpack else None)
+        return self.system.open_input_stream(path, compression="detect" if unpack else None)
 
     def open_seekable(self, path: str) -> pa.NativeFile:
-        return self._parts[0].open_input_file(path)
+        return self.system.open_input_file(path)
 
     @property
     def state(self) -> list[str]:
-        """What changes when the data does: sizes and modification times, or a Delta version."""
+        """Sizes and modification times, or a Delta version. Inputs go by `io.checksums`."""
         if not self.is_remote and (found := tables.head(self.name)):
             return [found.table_id, str(found.version)]
         return [f"{file.base_name} {file.size} {file.mtime_ns}" for file in self.files]

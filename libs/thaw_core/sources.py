@@ -2,148 +2,191 @@
 header is refused before one starts."""
 
 import csv
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pyarrow.parquet as pq
-from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError
 from pydantic import BaseModel
 
-from thaw_core.columns import NEEDED, Kind, match_columns
+from thaw_core import tables
 from thaw_core.errors import InputError
-from thaw_core.layouts import LINE_BYTES, Format, Layout, csv_layout, json_layout, too_long
+from thaw_core.io import checksums, folders, json_files, lines, typed_files
+from thaw_core.io.columns import NEEDED, Kind, match_columns
+from thaw_core.io.folders import format_suffix
+from thaw_core.layouts import Layout, csv_layout, json_layout
 from thaw_core.locations import Location
 from thaw_core.settings import Ingest
+from thaw_core.tasks import Snapshot
 
-_FORMATS: dict[str, Format] = {
-    **dict.fromkeys([".csv", ".tsv", ".inter", ".item"], "csv"),
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
-    ".parquet": "parquet",
-}
+__all__ = ["Group", "Source", "blaming", "describe", "format_suffix"]
+
+SETTING_PREFIX: dict[Kind, str] = {"interactions": "log", "items": "catalog"}
 _START_BYTES = 2**17
 
 
 class Group(BaseModel, frozen=True):
-    """Files that are laid out alike. With none, it is the whole folder."""
+    """Files of one location that are laid out alike. With none, it is a Delta table."""
 
     layout: Layout
+    location: str = ""
     files: list[str] = []
+    checksums: list[str] = []
 
 
 class Source(BaseModel, frozen=True):
     kind: Kind
     path: str
+    """As messages name it."""
     state: list[str]
     """What changes when the data does."""
+    paths: tuple[str, ...] = ()
+    """Each location, if there are several."""
     groups: list[Group] = []
     needed: tuple[str, ...] = ()
     """The columns that each file must have."""
     size: int = 0
 
+    @property
+    def locations(self) -> list[Location]:
+        return [Location(name) for name in self.paths or [self.path]]
+
+    def match(
+        self, settings: Ingest, layout: Layout, file: str, header: Sequence[str]
+    ) -> dict[str, str]:
+        """Find a file's name for each of thaw's columns."""
+        # One of Amazon's 2014 categories has no titles at all.
+        needed = [name for name in self.needed if (name, layout.format) != ("title", "python")]
+        partitions = [] if layout.format == "delta" else list(folders.partitions_of(file))
+        return match_columns(self.kind, file, header, settings.columns, needed, partitions)
+
+    def has_changed(self, cache: Path | None = None) -> bool:
+        """Input that is gone or in an object store counts as unchanged."""
+        found = self.locations
+        if any(location.is_remote or not location.files for location in found):
+            return False
+        if found[0].state == self.state:  # as thaw 0.3 recorded it
+            return False
+        return [line for each in found for line in _state(each, cache)] != self.state
+
 
 def describe(
     kind: Kind,
-    given: str | Path,
+    given: str | Path | Sequence[str | Path],
     settings: Ingest,
     needed: Sequence[str] | None = None,
     may_be_empty: bool = False,
+    cache: Path | None = None,
 ) -> Source:
-    location, needed = Location.of(given), tuple(needed or NEEDED[kind])
-    try:
-        if not location.files:
-            raise InputError(
-                f"The {kind} file {given} does not exist: check the path in --{kind}."
-                if not location.is_glob and not Path(location.name).is_dir()
-                else f"{given} holds no file: check the path in --{kind}."
-            )
-        groups = _groups(kind, location, settings, needed)
-    except (OSError, csv.Error, pa.ArrowException) as error:
-        raise _unreadable(location.name, error) from error
-    if not groups and not may_be_empty:
-        raise InputError(f"{location.name} is empty: give --{kind} a file with at least one row.")
-    return Source(
+    """Find the files and their layouts. `cache` is a folder for the checksums of large files."""
+    paths = [given] if isinstance(given, str | Path) else given
+    locations = list(dict.fromkeys(map(Location.of, paths)))
+    if not locations:
+        raise InputError(f"The list of {kind} files is empty: give at least one path.")
+    names = tuple(location.name for location in locations)
+    source = Source(
         kind=kind,
-        path=location.name,
-        state=location.state,
-        groups=groups,
-        needed=needed,
-        size=sum(file.size for file in location.files),
+        path=names[0] + (f" and {len(names) - 1} more" if names[1:] else ""),
+        state=[],
+        paths=names if names[1:] else (),
+        needed=tuple(needed or NEEDED[kind]),
     )
+    groups, state, size = [], [], 0
+    for location in locations:
+        with blaming(location.name):
+            if not location.files:
+                is_folder = location.is_glob or Path(location.name).is_dir()
+                raise InputError(
+                    f"{location.name} holds no file: check the path in --{kind}."
+                    if is_folder
+                    else f"The {kind} file {location.name} does not exist: check the path in "
+                    f"--{kind}."
+                )
+            state += (own := _state(location, cache))
+            groups += _groups(source, location, own, settings)
+            size += _size(location, own)
+    if not groups and not may_be_empty:
+        raise InputError(f"{source.path} is empty: give --{kind} a file with at least one row.")
+    return source.model_copy(update={"state": state, "groups": groups, "size": size})
 
 
-def _unreadable(name: str, error: Exception) -> InputError:
-    return InputError(
-        f"{name} cannot be read ({str(error).splitlines()[0]}): check that you may read it, and "
-        "that it is UTF-8 CSV or JSON Lines, or Parquet."
-    )
-
-
-def _groups(kind: Kind, location: Location, settings: Ingest, needed: Sequence[str]) -> list[Group]:
-    def match(file: str, header: Sequence[str]) -> None:
-        match_columns(kind, file, header, settings.columns, needed)
-
-    names = {file.path: location.within(file.path) for file in location.files}
-    if any(name.startswith("_delta_log/") for name in names.values()):
-        if not location.is_remote:
-            match(location.name, [f.name for f in DeltaTable(location.name).schema().fields])
-        return [Group(layout=Layout(format="delta"))]
-    is_one_file = not location.is_glob and location.name.endswith(next(iter(names)))
-    # Spark's and the desktop's own files, such as _SUCCESS and .DS_Store.
-    visible = [path for path, name in names.items() if not re.search(r"(^|/)[_.]", name)]
-    if any(":" in path for path in visible) or (is_one_file and not visible):
+@contextmanager
+def blaming(file: str) -> Iterator[None]:
+    """Report a failure to read a file as bad input."""
+    try:
+        yield
+    except (OSError, csv.Error, pa.ArrowException, DeltaError) as error:
+        cause = str(error).partition("\n")[0][:200]
         raise InputError(
-            f"Spark cannot read {location.name}, which holds a colon or has a hidden name: "
-            "rename it."
+            f"{file} cannot be read ({cause}): check that you may read it and that it is what its "
+            "name says. If it is damaged or cut short, save or fetch it again."
+        ) from error
+
+
+def _state(location: Location, cache: Path | None) -> list[str]:
+    if location.is_delta:
+        return checksums.of_delta(location)
+    files = folders.data_files(location)
+    found = checksums.of_files(location, files, cache)
+    return [f"{c} {location.within(file.path)}" for file, c in zip(files, found, strict=True)]
+
+
+def _size(location: Location, state: list[str]) -> int:
+    """Of a Delta table, as of the version in its state, so that upkeep changes nothing."""
+    if not location.is_delta:
+        return sum(file.size for file in folders.data_files(location))
+    return tables.size(Snapshot(path=location.name, version=int(state[1])))
+
+
+def _groups(source: Source, location: Location, state: list[str], settings: Ingest) -> list[Group]:
+    if location.is_delta:
+        if not location.is_remote:
+            tables.require_plain_path(location.name)
+        layout = Layout(format="delta", header=typed_files.delta_names(location))
+        source.match(settings, layout, location.name, layout.header or ())
+        return [Group(layout=layout, location=location.name)]
+    files, groups = folders.data_files(location), dict[Layout, Group]()
+    folders.require_no_table(location, files)
+    for file, line in zip(files, state, strict=True):
+        with blaming(file.path):
+            found = _layout(source, location, file.path, settings) if file.size else None
+        if found:
+            group = groups.setdefault(found, Group(layout=found, location=location.name))
+            group.files.append(file.path)
+            group.checksums.append(line.removesuffix(f" {location.within(file.path)}"))
+    return list(groups.values())
+
+
+def _layout(source: Source, location: Location, path: str, settings: Ingest) -> Layout | None:
+    layout = Layout(format=folders.format_of(location, path))
+    with location.open_seekable(path) as file:
+        if layout.format == "parquet":
+            header = tuple(typed_files.paths_in(pq.read_schema(file)))
+            source.match(settings, layout, path, header)
+            return Layout(format="parquet", header=header)
+        start = lines.unpacked(file, path).read(_START_BYTES)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(
+            f"{path} is a workbook or an archive, whatever its name: save it as CSV, or unpack it."
         )
-    formats = {path: _FORMATS.get(format_suffix(path)) for path in visible}
-    is_folder = not is_one_file and not location.is_glob
-    if is_folder and visible and set(formats.values()) <= {"parquet", None}:
-        if not location.is_remote:  # read as a whole, so that its partitions are columns
-            match(location.name, ds.dataset(location.name, partitioning="hive").schema.names)
-        return [Group(layout=Layout(format="parquet"))]
-    grouped: dict[Layout, list[str]] = {}
-    for path, form in formats.items():
-        if form is None:
-            raise InputError(
-                f"The format of {path} is unknown: name it .csv, .tsv, .jsonl (each may end in "
-                ".gz) or .parquet, or give a Delta table's folder, or a glob that leaves it out."
-            )
-        try:
-            layout = _layout(kind, location, path, form, settings, partial(match, path))
-        except (OSError, csv.Error, pa.ArrowException) as error:
-            raise _unreadable(path, error) from error
-        if layout:
-            grouped.setdefault(layout, []).append(path)
-    return [Group(layout=layout, files=files) for layout, files in grouped.items()]
-
-
-def _layout(
-    kind: Kind, location: Location, path: str, form: Format, settings: Ingest, match: partial[None]
-) -> Layout | None:
-    if form == "parquet":
-        with location.open_seekable(path) as file:
-            schema = pq.read_schema(file)
-        match(schema.names)
-        # Spark reads a group by one file's schema.
-        return Layout(format=form, header=tuple(f"{field.name} {field.type}" for field in schema))
-    with location.open(path) as stream:
-        start = stream.read(_START_BYTES)
-        if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:4]:
-            raise InputError(f"{path} is not UTF-8 text: save it as UTF-8.")
-        if form == "json":
-            layout = json_layout(path, start) if start.strip() else None
-        else:
-            setting = "log_header" if kind == "interactions" else "catalog_header"
-            layout = csv_layout(path, start, match, getattr(settings, setting), setting)
-        lines = (start + stream.read(LINE_BYTES)).splitlines() if len(start) == _START_BYTES else []
-    if max(map(len, lines), default=0) > LINE_BYTES:
-        raise too_long(path)
-    return layout
-
-
-def format_suffix(path: str) -> str:
-    return PurePosixPath(path.removesuffix(".gz")).suffix.lower()
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:4]:
+        raise lines.not_utf8(path, 1)
+    if not start.strip(b"\xef\xbb\xbf \t\r\n"):
+        if len(start) < _START_BYTES:
+            return None
+        raise InputError(f"{path} starts with thousands of empty lines: remove them.")
+    if layout.format == "csv":
+        setting, match = f"{SETTING_PREFIX[source.kind]}_header", partial(source.match, settings)
+        given = getattr(settings, setting)
+        return csv_layout(path, start, partial(match, layout, path), given, setting)
+    layout = json_layout(path, start)
+    names = json_files.first_names(
+        path,
+        layout,
+        lines.read_lines(location, path),
+        partial(source.match, settings, layout, path),
+    )
+    return layout.model_copy(update={"header": names})

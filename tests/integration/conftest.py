@@ -35,14 +35,15 @@ def stage(engines, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def ingest(stage, tmp_path_factory):
-    def run(interactions, items, events=None, **settings):
+    def run(interactions, items, events=None, after=None, **settings):
+        """With the outputs of an earlier run as `after`, it is a refresh."""
         chosen = Settings(ingest=settings, events=events or {})
-        files = describe(interactions, items, chosen, tmp_path_factory.mktemp("out"))
+        files = describe(interactions, items, chosen, tmp_path_factory.mktemp("out"), bool(after))
         params = {kind: source.model_dump() for kind, source in files.items()}
-        params |= chosen.model_dump(include={"ingest", "events"})
-        return stage(
-            "ingest", params, {}, "interactions hidden guest_events items rejected profile"
-        )
+        params |= chosen.model_dump(include={"ingest", "events"}) | {"is_whole_catalog": False}
+        earlier = {name: table for name, table in (after or {}).items() if name != "rejected"}
+        outputs = "interactions hidden guest_events items rejected profile"
+        return stage("ingest", params, earlier, outputs)
 
     return run
 

@@ -1,31 +1,21 @@
-import gzip
-import json
+"""Ingest on Spark. What one row shows by itself is tested in tests/thaw_core/io."""
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from making import at, rows_of, stored
+from shop_files import HEADER, json_lines, write
 
+from thaw.profiles import profile
 from thaw_core import tables
 from thaw_core.errors import InputError
-from thaw_core.layouts import LINE_BYTES
-from thaw_jobs.staging import text_fault
+from thaw_core.io.inferred import Inferred
 
-HEADER = "user_id,item_id,timestamp\n"
 IDS = ["B00X", "007", "7", "1e5", "NA", "null"]
 NOON = 1400068800
 EVENTS = [("u", item, at(NOON + n)) for n, item in enumerate(IDS)]
 ITEMS = [(item, f'Title, "{item}"') for item in IDS]
-
-
-def write(path, text):
-    content = text if isinstance(text, bytes) else text.encode()
-    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
-    return path
-
-
-def json_lines(names, rows):
-    return "".join(json.dumps(dict(zip(names, row, strict=True))) + "\n" for row in rows)
 
 
 def events_of(found):
@@ -80,7 +70,7 @@ def untidy(ingest, tmp_path_factory):
     spellings = [NOON, NOON * 10**3, NOON * 10**6, NOON * 10**9, f"{NOON}.0", 20140514120000]
     spellings += ["2014-05-14T14:00:00+02:00", "2014-05-14 12:00:00", "2014/05/14 12:00"]
     log = "".join(f"u,a,{time}\n" for time in spellings)
-    log += "v,unlisted,1400000030\nv, b ,1400000001\nv,b,soon\n,b,1\nv,b,1,extra\n"
+    log += "v,unlisted,1400000030\nv, b ,1400000001\nv,b,soon\n,b,1400000001\nv,b,1,extra\n"
     items = [
         ("a", "Salt &amp; <b>Pepper</b>&notes", [["Food", "Spice"]], "2014-01-02"),
         ("a", "Salt &amp; <b>Pepper</b>&notes", [["Food", "Spice"]], "2014-01-02"),
@@ -126,34 +116,20 @@ def test_every_dropped_row_is_counted_by_reason_and_kept(untidy):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "cause"),
+    ("content", "cause"),
     [
-        ("log.csv", HEADER + "u,a,01/02/2024\n", "day or the month.*01/02/2024.*date_order"),
-        ("log.csv", HEADER + "u,a,13/02/2024\nu,a,02/13/2024\n", "day or the month"),
-        ("log.csv", HEADER + "u,a,45322.5\n", "ingest.time_unit"),
-        ("log.csv", HEADER + "u,a,1\nu,x,2\nu,y,3\n", "2 of 3 events.*ingest.max_unlisted"),
-        ("log.csv", HEADER + "u,a,1\nu,a,2\nu,7,3\n", "'7' where.*'007'.*leading zeros"),
-        ("log.csv", "a,007,1400000000\n", "no header.*ingest.log_header"),
-        ("log.csv", HEADER + "u,a,1.40007E+09\nu,a,1.40008E+09\n", "unreadable timestamp"),
-        ("log.csv", HEADER + ",,\n", "has no rows"),
-        ("log.csv", HEADER + "u,other,1\n", "No item of the log is in"),
-        ("log.csv", HEADER + 'u,a,1\nu,"a,2\nu,a,3\nu,a,4\n', "quote that is not closed"),
-        ("log.csv", (HEADER + "José,a,1\n").encode("latin-1"), "not UTF-8, as line 2"),
-        ("log.jsonl", '{"user_id": "u", "timestamp": 1}\n', "no item_id column"),
-        ("log.jsonl", "{'user_id'\n", "no readable row"),
+        (HEADER + "u,a,1\nu,x,2\nu,y,3\n", "2 of 3 events.*ingest.max_unlisted"),
+        (HEADER + "u,a,1\nu,a,2\nu,7,3\n", "'7' where.*'007'.*leading zeros"),
+        ("a,007,1400000000\n", "no header.*ingest.log_header"),
+        (HEADER + ",,\n", "has no rows"),
+        (HEADER + "u,2,1\n", "No item of the log is in.*from 'sku'.*catalog_item_id=id"),
+        (HEADER + "1,a,1\n" + "0,a,2\n" * 4, "user '0' has 4 rows.*ingest.guest_ids"),
     ],
 )
-def test_a_log_that_cannot_be_trusted_is_refused(ingest, tmp_path, name, content, cause):
+def test_a_log_that_cannot_be_trusted_is_refused(ingest, tmp_path, content, cause):
+    catalog = write(tmp_path / "i.csv", "id,sku,title\n1,a,A\n2,007,B\n")
     with pytest.raises(InputError, match=cause):
-        catalog = write(tmp_path / "i.csv", "item_id,title\na,A\n007,B\n")
-        ingest(write(tmp_path / name, content), catalog)
-
-
-def test_a_download_that_was_cut_short_is_refused(ingest, tmp_path):
-    whole = gzip.compress((HEADER + "".join(f"u{n},a,{n}\n" for n in range(30_000))).encode())
-    (tmp_path / "log.csv.gz").write_bytes(whole[:-100])
-    with pytest.raises(InputError, match="cannot be read"):
-        ingest(tmp_path / "log.csv.gz", write(tmp_path / "i.csv", "item_id,title\na,A\n"))
+        ingest(write(tmp_path / "log.csv", content), catalog)
 
 
 def test_types_ratings_and_a_date_order(ingest, tmp_path):
@@ -174,8 +150,74 @@ def test_types_ratings_and_a_date_order(ingest, tmp_path):
     ]
 
 
-def test_a_line_past_the_limit_is_refused_wherever_it_stands(tmp_path):
-    lines = b"x" * 99 + b"\n"
-    for length, fault in ((LINE_BYTES, ""), (LINE_BYTES + 1, "log has a line of more than 8 MB")):
-        path = write(tmp_path / "log.csv", lines * 200_000 + b"x" * length + b"\n" + lines)
-        assert text_fault(str(path), "log").partition(",")[0] == fault
+ORDER_LINES = """InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID,Country
+900,10A,TIN BELL,6,20/3/2023 8:26,2.5,501.0,France
+900,20,PAPER KITE,2,20/3/2023 8:26,4,501.0,France
+901,10A,"TIN BELL, OLD",1,1/4/2023 9:00,2.5,502.0,Spain
+902,10A,TIN BELL,1,2/4/2023 9:00,2.5,,Spain
+903,10A,TIN BELL,1,2/4/2023 9:00,2.5,0,Spain
+904,30,WAX CRAYON,1,2/4/2023 9:30,1,,Spain
+C905,20,damaged,-2,2/4/2023 10:00,4,501.0,France
+C906,40,STAMP,-1,2/4/2023 11:00,4,502.0,Spain
+"""
+
+
+@pytest.fixture(scope="module")
+def orders(backtest, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("orders")
+    log = write(folder / "orders.csv", ORDER_LINES)
+    results = backtest(log, out=folder / "out", until="ingest", quiet=True)
+    names = ("interactions", "hidden", "guest_events", "items", "profile")
+    return {name: tables.latest(str(results.path / "tables" / name)) for name in names}
+
+
+def test_one_file_of_order_lines_is_enough(orders):
+    assert rows_of(orders["interactions"], "user_id", "item_id") == [
+        ("501", "10A"),
+        ("501", "20"),
+        ("502", "10A"),
+    ]
+    assert rows_of(orders["items"], "item_id", "title", "is_listed") == [
+        ("10A", "TIN BELL", True),
+        ("20", "PAPER KITE", True),
+        ("30", "WAX CRAYON", True),
+    ]
+    assert rows_of(orders["guest_events"], "item_id") == [("10A",), ("10A",), ("30",)]
+    assert rows_of(orders["hidden"], "user_id", "item_id") == [("501", "20"), ("502", "40")]
+    said = "\n".join(profile(tables.read_counts(orders["profile"])))
+    assert "3 events, 2 users, 3 items, 2023-03-20 08:26:00 to 2023-04-01 09:00:00" in said
+    assert "no user_id: 3 (guests" in said and "return: 2 (no purchases" in said
+
+
+def test_a_night_is_read_as_the_whole_log_was_and_nothing_counts_twice(orders, ingest, tmp_path):
+    """Its dates show no order, its one title is not the commonest, and it repeats two guests."""
+    header, *lines = ORDER_LINES.splitlines()
+    lines = [*lines[3:5], "907,10A,BELL?,1,3/4/2023 9:00,2.5,0,Spain"]
+    lines += ["908,50,FELT HAT,1,3/4/2023 9:00,9,501,France", "C909,10A,,-1,3/4/2023,2,502,Spain"]
+    night = pd.DataFrame([line.split(",") for line in lines], columns=header.split(","))
+    found = ingest(night, None, after=orders)
+    assert rows_of(found["guest_events"], "item_id") == [*[("10A",)] * 3, ("30",)]
+    assert ("501", "50", at(1680512400)) in events_of(found)
+    assert len(events_of(found)) == 4
+    assert ("502", "10A", True) in rows_of(found["hidden"], "user_id", "item_id", "is_return")
+    titles = dict(rows_of(found["items"], "item_id", "title"))
+    assert (titles["10A"], titles["50"]) == ("TIN BELL", "FELT HAT")
+    before, after = (
+        Inferred.from_profile(tables.read_counts(t["profile"])) for t in (orders, found)
+    )
+    assert before == after
+
+
+def test_a_refresh_needs_no_catalog_and_keeps_the_ids_of_thaw_0_3(untidy, ingest, tmp_path):
+    row = {"user_id": ["17.0"], "item_id": ["a"], "timestamp": [at(NOON)]}
+    earlier = {
+        "interactions": stored(tmp_path / "log", row | {"is_target": [True], "is_seen": [True]}),
+        "hidden": stored(tmp_path / "hidden", row),
+        "items": untidy["items"],
+        "profile": stored(tmp_path / "profile", {"name": ["last event"], "value": [NOON * 10**6]}),
+    }
+    log = f"user,item,time,title\n17.0,b,{NOON},Other\n17.0,new,{NOON},New\n"
+    found = ingest(write(tmp_path / "night.csv", log), None, after=earlier)
+    assert [event[:2] for event in events_of(found)] == [("17.0", i) for i in ("a", "b", "new")]
+    listed = dict(rows_of(found["items"], "item_id", "is_listed"))
+    assert listed == {"a": True, "b": True, "c": True, "new": False, "unlisted": False}

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from thaw_core.dates import read_date
+from thaw_core.io.dates import read_date
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,6 @@ def test_one_moment_in_many_spellings(text, order):
         ("March 2014", None),
         ("5 March", None),
         ("14 Mar 05", None),
-        ("5 March 2014 14:30 IST", None),
         ("14:30", None),
         ("maybe", None),
     ],

@@ -1,0 +1,101 @@
+"""One date or time, as programs, people and spreadsheets write it."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from dateutil import parser
+
+Order = Literal["dmy", "mdy", "ymd"]
+
+NUMERIC_DATE = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?!\d)")
+"""Three numbers, whose order the text does not tell."""
+_YEAR_FIRST = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?(?!\d)|(19|20)\d{6}[T ]")
+_WITH_MONTH = re.compile(r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec")
+_ZONE = re.compile(
+    r"(?:(?<=\d) ?|(?<=[APap][Mm]) )(?![AP]M\b)(?P<letters>[A-Z]{2,5})(?= \d{4}$|$)"
+    r"|[ \[](?P<place>[A-Z]\w+/[\w/+-]+)\]?$"
+)
+_DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)
+_HOURS = {
+    **{"UTC": 0, "GMT": 0, "UT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3},
+    **{"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9},
+    **{"AKDT": -8, "HST": -10, "MSK": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AWST": 8},
+    **{"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "SAST": 2, "BRT": -3},
+}
+"""Abbreviations with one common meaning. BST, CST and IST have several."""
+
+
+class UnknownZone(Exception):
+    """A time ends in an abbreviation that does not tell its offset."""
+
+
+def read_date(text: str, order: Order | None, zone: tzinfo = UTC) -> datetime | None:
+    """Give the UTC time, or None unless the text has a whole date that reads just one way.
+
+    `zone` is that of a time with no offset, and explains the abbreviations that it uses.
+    """
+    text = " ".join(text[:100].split())
+    text = re.sub(r" \([A-Za-z ]+\)$", "", text) if text.endswith(")") else text  # JavaScript's
+    named = _ZONE.search(text, text.index(":")) if ":" in text else None
+    time = _as_written(text[: named.start()] + text[named.end() :] if named else text, order)
+    if time is None:
+        return None
+    try:
+        if time.tzinfo is None:
+            time = _in_zone(time, named, zone) if named else time.replace(tzinfo=zone)
+        return time.astimezone(UTC)
+    except (KeyError, OSError, OverflowError, ValueError):
+        return None
+
+
+def _in_zone(time: datetime, named: re.Match[str], zone: tzinfo) -> datetime:
+    if named["place"]:
+        return time.replace(tzinfo=ZoneInfo(named["place"]))
+    # Some programs write the winter's abbreviation all year, so the other season counts too.
+    for other in (time, time.replace(fold=1), *(time + timedelta(days=d) for d in (-182, 182))):
+        if zone.tzname(other) == named["letters"]:
+            return time.replace(tzinfo=timezone(zone.utcoffset(other) or timedelta()))
+    if named["letters"] not in _HOURS:
+        raise UnknownZone(named["letters"])
+    return time.replace(tzinfo=timezone(timedelta(hours=_HOURS[named["letters"]])))
+
+
+def _as_written(text: str, order: Order | None) -> datetime | None:
+    if numeric := NUMERIC_DATE.match(text):
+        if order is None or (order == "ymd" and len(numeric[3]) == 4):
+            return None
+        part = dict(zip(order, map(int, numeric.groups()), strict=True))
+        year = part["y"] if part["y"] > 99 else 1970 + (part["y"] - 70) % 100
+        clock = re.sub(r"^,? (?=\d:)", " 0", text[numeric.end() :])
+        text = f"{year}-{part['m']:02}-{part['d']:02}{clock}"
+    if is_year_first := bool(_YEAR_FIRST.match(text)):
+        if re.match(r"\d{4}\D(1[3-9]|[2-9]\d)", text):  # dateutil would swap day and month
+            return None
+        with suppress(ValueError):
+            if text[10:11] in ("", " ", "T"):
+                return datetime.fromisoformat(text)
+    elif not _WITH_MONTH.search(text) or not (
+        # 05-Jan-24 is a spreadsheet's, and day first. In 24 Jan 05 either could be the year.
+        re.search(r"(?<![+\d])\d{4}", text) or re.match(r"\d\d?-\w{3}-\d\d", text)
+    ):
+        return None
+    # dateutil reads GMT+2 as POSIX does, two hours behind.
+    text = re.sub(r"(?:GMT|UTC)(?=[+-])", "", text)
+    is_day_first = not is_year_first and text[0].isdigit()
+    try:
+        one, other = (
+            parser.parse(text, default=default, dayfirst=is_day_first, tzinfos=_offset)
+            for default in _DEFAULTS
+        )
+    except (ValueError, ArithmeticError):
+        return None
+    return one if one == other else None
+
+
+def _offset(name: str | None, seconds: int | None) -> tzinfo | None:
+    if seconds is None and name:
+        raise ValueError("dateutil would take it for this machine's zone")
+    return None if seconds is None else timezone(timedelta(seconds=seconds))

@@ -1,0 +1,58 @@
+"""A text file's lines, within limits that keep time and memory in proportion to its size."""
+
+import io
+from collections.abc import Iterator
+from functools import partial
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from thaw_core.errors import InputError
+from thaw_core.locations import Location
+
+LINE_LENGTH = 2**23
+"""The longest line that thaw reads."""
+MAX_EXPANSION = 250
+"""How far a compressed file may unpack. Real logs reach a fifth of that."""
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+
+
+def unpacked(raw: pa.NativeFile, path: str) -> pa.NativeFile:
+    codec = CODECS.get(PurePosixPath(path).suffix.lower())
+    return pa.CompressedInputStream(raw, codec) if codec else raw
+
+
+def not_utf8(path: str, line: int) -> InputError:
+    return InputError(
+        f"{path} is not UTF-8, as line {line:,} shows: save it as UTF-8, which a spreadsheet calls "
+        "'CSV UTF-8', or convert it with iconv."
+    )
+
+
+def read_lines(location: Location, path: str) -> Iterator[str]:
+    """Each line with its end, which may be LF, CRLF or CR."""
+    number = length = allowed = 0
+    with location.open_seekable(path) as raw:
+        text = io.TextIOWrapper(unpacked(raw, path), "utf-8-sig", newline="")
+        try:
+            for number, line in enumerate(iter(partial(text.readline, LINE_LENGTH + 2), ""), 1):
+                if (size := len(line)) > LINE_LENGTH + 1:
+                    raise InputError(
+                        f"Line {number:,} of {path} has more than {LINE_LENGTH // 2**20} MB, which "
+                        "is thaw's limit: save it with one row on each line, and without columns "
+                        "that hold whole files."
+                    )
+                length += size
+                if length > allowed and length > (allowed := _allowance(raw)):
+                    raise InputError(
+                        f"{path} unpacks to more than {MAX_EXPANSION} times its size, which is "
+                        "thaw's limit: check that it holds real rows, and if so give it unpacked."
+                    )
+                yield line
+        except UnicodeDecodeError as error:
+            line_breaks = error.object.count(b"\n", 0, error.start)
+            raise not_utf8(path, number + line_breaks + 1) from None
+
+
+def _allowance(raw: pa.NativeFile) -> int:
+    return max(LINE_LENGTH, MAX_EXPANSION * raw.tell())
