@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -63,9 +63,9 @@ def _source(
     out: str | Path,
     may_be_empty: bool,
 ) -> Source:
-    listed = given if isinstance(given, list | tuple) else [given]
+    listed: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
     if all(isinstance(path, str | os.PathLike) for path in listed):
-        paths = [str(os.fspath(path)) for path in listed]
+        paths = [os.fspath(path) for path in listed]
     elif isinstance(given, pd.DataFrame) or hasattr(given, "__arrow_c_stream__"):
         paths = [frames.save(kind, given, settings, needed, out)]
     else:

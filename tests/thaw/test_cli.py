@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -34,6 +35,23 @@ def test_a_missing_file(files):
 def test_a_missing_column(files):
     files["items"].write_text("item_id,label\na,A\n")
     assert_refused(backtest(files), "no title column (it has 'item_id', 'label')")
+
+
+def test_the_missing_columns_of_both_files_are_named_at_once(files):
+    files["interactions"].write_text("Buyer,item_id,When\nu,a,1\n")
+    files["items"].write_text("item_id,label\na,A\n")
+    result = backtest(files)
+    assert_refused(result, "--set ingest.columns.user_id=Buyer --set ingest.columns.timestamp=When")
+    assert "--set ingest.columns.title=label" in result.stderr
+
+
+def test_a_log_with_no_titles_needs_a_catalog(files, tmp_path):
+    result = thaw("backtest", "--interactions", files["interactions"], "--out", tmp_path / "out")
+    assert_refused(result, "give a catalog with --items")
+
+
+def test_the_version():
+    assert thaw("--version").stdout == f"thaw {version('thaw-rec')}\n"
 
 
 @pytest.mark.parametrize("content", ["", "user_id,item_id,timestamp\n"])
