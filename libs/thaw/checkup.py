@@ -11,7 +11,7 @@ import psutil
 
 from thaw import hub
 from thaw.engines import jars, spark
-from thaw.machine import cores, gpus
+from thaw.machine import DEFAULT_JUDGE_GB, cores, fits_default_judge, visible_gpus
 from thaw_core.errors import InputError
 from thaw_core.settings import Settings
 
@@ -45,8 +45,8 @@ def checks(settings: Settings) -> Iterator[Check]:
     for model in (settings.embed, settings.judge):
         yield Check(model.model, True, "on this machine" if hub.folder(model) else _FETCHED_LATER)
     yield Check("cores", True, str(cores(settings.resources)))
-    yield Check("GPUs", True, f"{', '.join(gpus()) or 'none'}; profile {settings.profile}")
-    yield Check("LLM engine", True, hub.pinned(settings.judge).engine)
+    yield from _check_gpus(settings)
+    yield Check("LLM engine", True, hub.pin_models(settings).judge.engine)
     for name, size, needed in (
         ("memory", psutil.virtual_memory().total, MEMORY_GB),
         ("free disk here", shutil.disk_usage(Path.cwd()).free, DISK_GB),
@@ -55,3 +55,18 @@ def checks(settings: Settings) -> Iterator[Check]:
         yield Check(
             name, enough, f"{size / 10**9:.0f} GB" + ("" if enough else f": thaw needs {needed}")
         )
+
+
+def _check_gpus(settings: Settings) -> Iterator[Check]:
+    found = visible_gpus()
+    for name, gpu in found.items():
+        detail = f"{gpu.name}, {gpu.memory / 10**9:.0f} GB"
+        if gpu.fault:
+            detail = (
+                f"{gpu.name} cannot be used ({gpu.fault}): install a driver and a torch that suit "
+                "it, or hide it with CUDA_VISIBLE_DEVICES"
+            )
+        elif not fits_default_judge(gpu):
+            detail += f": not used by default, as the gpu profile's judge needs {DEFAULT_JUDGE_GB}"
+        yield Check(f"GPU {name}", not gpu.fault, detail)
+    yield Check("GPUs", True, f"{len(found) or 'none'}; profile {settings.profile}")

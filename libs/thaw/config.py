@@ -1,5 +1,6 @@
 """Settings from a TOML file and from `--set`."""
 
+import json
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
@@ -8,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from thaw.machine import gpus
+from thaw.machine import fits_default_judge, gpus
 from thaw_core.errors import InputError
 from thaw_core.settings import Settings
 
@@ -20,8 +21,10 @@ NOT_OF_A_BACKTEST = ("resources", "methods", "similar", "backbone", "tune", "rev
 """No figure of a backtest depends on these."""
 _NOT_SWEPT = ("profile", "runs", "ingest", "events", "serving", *NOT_OF_A_BACKTEST)
 _SPARK_CONF = "resources.spark_conf."
-_OPEN = ("judge.vllm_options.", _SPARK_CONF)
+_OPEN = ("judge.vllm_options.", "judge.server_options.", _SPARK_CONF)
 """Settings whose own keys are not thaw's to know."""
+_MAX_DEPTH = 16
+_MAX_SHOWN = 200
 
 
 def parse_assignments(assignments: Iterable[str]) -> Values:
@@ -33,7 +36,7 @@ def parse_assignments(assignments: Iterable[str]) -> Values:
             raise InputError(f"--set {assignment} has no value: write --set section.key=value.")
         try:
             values[name.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+        except (ValueError, RecursionError):
             values[name.strip()] = text
     return values
 
@@ -44,7 +47,7 @@ def gather(config: str | Path | None, *layers: Mapping[str, Any]) -> Values:
     if config is not None:
         try:
             stored = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise InputError(
                 f"The config file {config} cannot be read ({error}): mend it."
             ) from error
@@ -52,9 +55,14 @@ def gather(config: str | Path | None, *layers: Mapping[str, Any]) -> Values:
 
 
 def settings_from(values: Values) -> Settings:
-    has_gpus = not values.get("resources.ray_address") and gpus()
-    nested: dict[str, Any] = {"profile": "gpu" if has_gpus else "cpu", "sweep": {}}
+    profile = values["profile"] if "profile" in values else _default_profile(values)
+    nested: dict[str, Any] = {
+        "profile": profile,
+        "resources": {"use_gpus": profile == "gpu"},
+        "sweep": {},
+    }
     for name, value in values.items():
+        _require_storable(name, value)
         if (swept := name.removeprefix("sweep.")) != name:
             _require_known(swept)
             if swept.split(".")[0] in _NOT_SWEPT:
@@ -67,7 +75,8 @@ def settings_from(values: Values) -> Settings:
         key = key.strip('"')
         section = nested
         for part in sections:
-            section = section.setdefault(part, {})
+            if not isinstance(section := section.setdefault(part, {}), dict):
+                raise InputError(f"{name} cannot be set, since {part} has a value: give just one.")
         section[key] = value
     try:
         return Settings(**nested)
@@ -77,7 +86,26 @@ def settings_from(values: Values) -> Settings:
         message = (
             fault["msg"].removeprefix("Value error, ").replace("valid tuple", 'list, as in ["a"]')
         )
-        raise InputError(f"The setting {name} cannot be {fault['input']!r}: {message}") from error
+        shown = repr(fault["input"])[:_MAX_SHOWN]
+        raise InputError(f"The setting {name} cannot be {shown}: {message}") from error
+
+
+def _default_profile(values: Values) -> str:
+    """`gpu` if Ray runs here, and has a GPU that holds that profile's judge."""
+    is_allowed = not values.get("resources.ray_address") and values.get("resources.use_gpus", True)
+    return "gpu" if is_allowed and any(map(fits_default_judge, gpus().values())) else "cpu"
+
+
+def _require_storable(name: str, value: object) -> None:
+    """Refuse what no plan can hold, such as bytes that are not UTF-8."""
+    if name.count(".") > _MAX_DEPTH:
+        raise InputError(f"The setting {name[:_MAX_SHOWN]!a} has too many parts: check its name.")
+    try:
+        json.dumps([name, value], default=str, ensure_ascii=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"The setting {name!a} cannot be read: give it plain text, a number or a list."
+        ) from error
 
 
 def variants(settings: Settings) -> Iterator[tuple[str, Any, Settings]]:
@@ -112,4 +140,4 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{name}.")
         else:
-            yield prefix + name, value
+            yield f"{prefix}{name}", value

@@ -1,5 +1,6 @@
 """Pretrained models: fetched once, and pinned to the revision that was fetched."""
 
+import os
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import TypeVar
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
 
-from thaw.machine import gpus, has_bfloat16
+from thaw.machine import gpus
+from thaw_core.devices import half_precision
 from thaw_core.errors import InputError
 from thaw_core.hashing import digest
 from thaw_core.locations import Location
@@ -23,8 +25,8 @@ _UNWANTED = ["onnx/*", "openvino/*", "original/*", "*_results.json", "*_state.js
 
 def folder(model: Pretrained) -> Path | None:
     """Where the model's files are, if this machine has them all."""
-    if (local := Path(model.model).expanduser()).is_dir():
-        return local.resolve()
+    if local := _local_folder(model):
+        return local
     try:
         cached = _snapshot(model, local_files_only=True)
     except (OSError, HFValidationError):
@@ -34,39 +36,50 @@ def folder(model: Pretrained) -> Path | None:
 
 
 def pin_models(settings: Settings) -> Settings:
-    has_gpus = settings.profile == "gpu" if settings.resources.ray_address else None
+    resources = settings.resources
+    has_gpus = resources.use_gpus and (True if resources.ray_address else None)
     names = ("embed", "judge", "backbone")
     models = {name: pinned(getattr(settings, name), has_gpus) for name in names}
     return settings.model_copy(update=models)
 
 
-def pinned(model: Model, cluster_has_gpus: bool | None = None) -> Model:
-    """The same settings with nothing left `auto`, and an exact revision if the model is here."""
-    model = _settled(model, cluster_has_gpus) if isinstance(model, Judge) else model
+def pinned(model: Model, has_gpus: bool | None = None) -> Model:
+    """The same settings with an engine and number type, and a revision if the model is here.
+
+    `has_gpus` is True for a cluster's GPUs, False for none, and None for this machine's.
+    """
+    model = _settled(model, has_gpus) if isinstance(model, Judge) else model
     found = None if _is_served(model) else folder(model)
     if found is None:
         return model
-    if Path(model.model).expanduser().is_dir():
+    if _local_folder(model):
         return model.model_copy(
             update={"model": str(found), "revision": digest(Location(str(found)).state)}
         )
     return model.model_copy(update={"revision": found.name})
 
 
+def _local_folder(model: Pretrained) -> Path | None:
+    """pathlib would raise for a name that is too long, or that starts with an unknown ~user."""
+    path = os.path.expanduser(model.model)  # noqa: PTH111
+    return Path(path).resolve() if os.path.isdir(path) else None  # noqa: PTH112
+
+
 def _is_served(model: Pretrained) -> bool:
     return isinstance(model, Judge) and model.url is not None
 
 
-def _settled(judge: Judge, cluster_has_gpus: bool | None) -> Judge:
-    """A cluster's GPUs are taken to have vLLM and bfloat16. This machine's are looked at."""
-    engine, dtype, is_here = judge.engine, judge.dtype, cluster_has_gpus is None
-    is_on_gpu = not judge.url and bool(gpus() if is_here else cluster_has_gpus)
+def _settled(judge: Judge, has_gpus: bool | None) -> Judge:
+    """A cluster's GPUs are taken to have vLLM. Their number type is left to the stage."""
+    engine, dtype, is_here = judge.engine, judge.dtype, has_gpus is None
+    is_on_gpu = not judge.url and bool(gpus() if is_here else has_gpus)
     if engine == "auto":
         engine = "vllm" if is_on_gpu and (not is_here or find_spec("vllm")) else "transformers"
-    if dtype == "auto":
+    if dtype == "auto" and not is_on_gpu:
         # On a CPU bfloat16 may be far slower, and it makes a score depend on its batch.
-        half = "bfloat16" if is_on_gpu and (not is_here or has_bfloat16()) else "float16"
-        dtype = half if is_on_gpu else "float32"  # type: ignore[assignment]
+        dtype = "float32"
+    elif dtype == "auto" and is_here:
+        dtype = half_precision(gpus().values())
     return judge.model_copy(update={"engine": "server" if judge.url else engine, "dtype": dtype})
 
 

@@ -12,7 +12,7 @@ from thaw_core.models.catalog import texts_by_length
 from thaw_core.schemas import TEXT_VECTORS, positions_in, to_lists
 from thaw_core.settings import Embed
 from thaw_core.tasks import Task
-from thaw_workers.placement import place
+from thaw_workers.placement import place_actors
 from thaw_workers.pool import Pool
 
 TEXTS_PER_PART = 512
@@ -50,7 +50,7 @@ def run(tasks: list[Task]) -> None:
         parts = tables.Parts(scratch, "text_vectors", TEXT_VECTORS)
         rows = np.split(np.arange(len(new)), range(TEXTS_PER_PART, len(new), TEXTS_PER_PART))
         jobs = [(n, new.take(rows[n])) for n in parts.missing(count)]
-        placement = place(task.resources.actors, cores_each=4)
+        placement = place_actors(task.resources)
         total, done = sum(part["text"].nbytes for _, part in jobs), 0
         with Pool(partial(Encoder, parts, placement.device), placement) as pool:
             for (_, part), _ in pool.map(task, jobs):

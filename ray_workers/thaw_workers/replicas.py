@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import ray
+import torch
 
 from thaw_core import progress
+from thaw_core.devices import half_precision
 from thaw_core.errors import InputError
 from thaw_core.judges import answers
 from thaw_core.judges.asking import Asker, Histories
@@ -16,7 +17,7 @@ from thaw_core.judges.engine import Engine, start_engine
 from thaw_core.settings import Judge
 from thaw_core.storage import StoredPath
 from thaw_core.tasks import Task
-from thaw_workers.placement import Placement, place
+from thaw_workers.placement import Placement, place, place_actors
 from thaw_workers.pool import Pool
 
 Job = TypeVar("Job")
@@ -29,9 +30,12 @@ QUERIES_PER_JOB = {"transformers": 16, "server": 16, "vllm": 256}
 
 class Replicas:
     def __init__(self, task: Task, judge: Judge) -> None:
+        self.placement = _place(task, judge)
+        if judge.dtype == "auto":  # a cluster's GPUs are not known until now
+            dtype = half_precision(self.placement.devices) if self.placement.has_gpu else "float32"
+            judge = judge.model_copy(update={"dtype": dtype})
         self.judge, self.path, self.rounds = judge, task.answers, 0
         self.queries_per_job = QUERIES_PER_JOB[judge.engine]
-        self.placement = _place(task, judge)
         start = partial(start_engine, judge, task.resources, self.placement.gpus)
         self._pool = Pool(partial(_Replica, self.path, judge, start), self.placement)
         self._paid = 0
@@ -87,16 +91,22 @@ class _Replica:
             self.asker.answers.refresh()
             self.round, self.work = round_, ray.get(work)
         self.asker.written = []
-        return self.work(self.asker, job), self.asker.written
+        try:
+            return self.work(self.asker, job), self.asker.written
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"{self.asker.judge.model} does not fit in the GPU's free memory: set judge.model "
+                "to a smaller model, split it with resources.judge_gpus, or set profile=cpu."
+            ) from error
 
 
 def _place(task: Task, judge: Judge) -> Placement:
     resources = task.resources
     if judge.engine == "server":  # one, so that the bound on open requests holds
-        return replace(place(1), gpus=0)
+        return place(1, gpus_each=0)
     if resources.judge_gpus > 1 and judge.engine != "vllm":
         raise InputError(
             "Only vLLM splits a model over several GPUs: install thaw's vllm extra, "
             "or leave resources.judge_gpus at 1."
         )
-    return place(resources.actors, cores_each=4, gpus_each=resources.judge_gpus)
+    return place_actors(resources, resources.judge_gpus)

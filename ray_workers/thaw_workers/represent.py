@@ -13,7 +13,7 @@ from thaw_core.settings import Backbone
 from thaw_core.tasks import Task
 from thaw_core.tuning.encoder import Encoder
 from thaw_core.tuning.tuner import folder_of
-from thaw_workers.placement import place
+from thaw_workers.placement import place_actors
 from thaw_workers.pool import Pool
 
 TEXTS_PER_PART, TEXTS_PER_BATCH = 1024, 64
@@ -53,7 +53,7 @@ def run(tasks: list[Task]) -> None:
         jobs = [
             (n, texts[n * TEXTS_PER_PART : (n + 1) * TEXTS_PER_PART]) for n in parts.missing(count)
         ]
-        placement = place(task.resources.actors, cores_each=4)
+        placement = place_actors(task.resources)
         with Pool(partial(Representer, parts, placement.device), placement) as pool:
             for done, _ in enumerate(pool.map(task, jobs), start=1):
                 progress.report(task, done, len(jobs))

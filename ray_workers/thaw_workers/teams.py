@@ -13,7 +13,7 @@ from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from thaw_core import progress, tables
 from thaw_core.tasks import Task
 from thaw_core.training.team import Team
-from thaw_workers.placement import Placement, place
+from thaw_workers.placement import Placement, place_workers
 from thaw_workers.rendezvous import Rendezvous
 from thaw_workers.streaming import stream
 
@@ -25,7 +25,7 @@ def as_a_team(tasks: list[Task], work: Callable[[Task, Team], None]) -> None:
 
     If Ray finds no room for the team, it is placed anew: the cluster may have lost a node for good.
     """
-    placement = place(tasks[0].resources.train_workers)
+    placement = place_workers(tasks[0].resources)
     while tasks := [task for task in tasks if not tables.is_done(task)]:
         progress.show(tasks[0], "waiting for Ray to start the workers")
         try:
@@ -34,7 +34,7 @@ def as_a_team(tasks: list[Task], work: Callable[[Task, Team], None]) -> None:
         except ray.train.ControllerError as error:
             if not isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
                 raise
-        placement, before = place(tasks[0].resources.train_workers), placement
+        placement, before = place_workers(tasks[0].resources), placement
         if placement.count != before.count:
             progress.tell(tasks[-1], f"The cluster changed: {placement.count} workers went on.")
 
@@ -68,7 +68,8 @@ def _work(config: dict[str, Any]) -> None:
     placement.limit_threads()
     torch.use_deterministic_algorithms(not placement.has_gpu)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    team = Team(dist.get_rank(), dist.get_world_size(), str(get_device()), dist.all_reduce, stream)
+    device = str(get_device()) if placement.has_gpu else "cpu"
+    team = Team(dist.get_rank(), dist.get_world_size(), device, dist.all_reduce, stream)
     for task in config["tasks"]:
         if not team.total(tables.is_done(task)):
             if team.rank == 0:

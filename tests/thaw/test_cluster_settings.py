@@ -13,6 +13,7 @@ from thaw import hub
 from thaw.config import gather, parse_assignments, settings_from
 from thaw.engines import ray, spark
 from thaw.workspace import Workspace
+from thaw_core.devices import Gpu
 from thaw_core.errors import InputError
 from thaw_core.settings import Resources
 from thaw_core.storage import StoredPath
@@ -69,13 +70,14 @@ def test_no_key_of_this_machine_goes_into_a_ray_job(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("profile", "expected"), [("cpu", ("transformers", "float32")), ("gpu", ("vllm", "bfloat16"))]
+    ("profile", "expected"), [("cpu", ("transformers", "float32")), ("gpu", ("vllm", "auto"))]
 )
 def test_on_a_cluster_the_profile_settles_the_judge_and_not_this_machine(
     monkeypatch, profile, expected
 ):
+    large = Gpu(name="A GPU", memory=10**11)
     for module in (hub, thaw.config):
-        monkeypatch.setattr(module, "gpus", lambda: ["A GPU"] if profile == "cpu" else [])
+        monkeypatch.setattr(module, "gpus", lambda: {"0": large} if profile == "cpu" else {})
     values = {"resources.ray_address": "auto"} | ({"profile": "gpu"} if profile == "gpu" else {})
     judge = hub.pin_models(settings_from(values)).judge
     assert (judge.engine, judge.dtype) == expected

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from making import at
 
+from thaw import hub
 from thaw.config import gather, parse_assignments, setting_names, settings_from, variants
 from thaw_core.errors import InputError
 from thaw_core.settings import Settings
@@ -55,11 +56,44 @@ def test_the_gpu_profile_judges_the_papers_share_unless_told_otherwise():
         ("judge.engine=server", "go together"),
         ("judge.url=http://me:secret@127.0.0.1/v1", "^(?!.*secret).*THAW_API_KEY"),
         ("seed", "has no value"),
+        ("judge.lift_template='{noun:d} {history}'", "take no format"),
+        ("judge.model=", "must be a name"),
+        ("judge.noun=\udcff", "cannot be read"),
+        ("judge.server_options.messages=1", "sets `messages` itself"),
+        ("judge.server_options.day=2024-01-31", "judge.server_options"),
+        ("judge.vllm_options.x=nan", "finite"),
+        ("audit.pairs=99999999999", "at most 2,147,483,647"),
+        ("sample.max_queries=99999999999", "at most"),
+        ("resources.partitions=99999999999", "at most"),
+        ("resources.train_workers=99999", "at most"),
+        ("resources.server_timeout=1e300", "at most"),
+        ("resources.spark_memory=1m", "between 512m"),
+        ("resources.spark_memory=99999999g", "between 512m"),
+        pytest.param("seed=" + "9" * 5000, "seed cannot be", id="many digits"),
+        pytest.param("seed=0x" + "f" * 5000, "cannot be read", id="many hex digits"),
+        pytest.param("runs=" + "[" * 5000, "runs cannot be", id="deep list"),
+        pytest.param("judge.vllm_options" + ".a" * 5000 + "=1", "too many", id="deep name"),
     ],
 )
 def test_a_bad_setting_is_named(assignment, message):
     with pytest.raises(InputError, match=message):
         given(assignment)
+
+
+@pytest.mark.parametrize("table", ["judge.vllm_options", "resources.spark_conf"])
+def test_a_table_that_is_also_given_a_value_is_refused(table):
+    with pytest.raises(InputError, match="give just one"):
+        given(f"{table}=3", f"{table}.a=1")
+
+
+@pytest.mark.parametrize("name", ["x" * 5000, "~no-such-user/model"], ids=["long", "home"])
+def test_a_model_name_that_is_no_path_is_just_not_found(name):
+    assert hub.folder(given(f"judge.model={name}").judge) is None
+
+
+def test_a_stored_plan_opens_with_values_that_are_now_refused():
+    stored = '{"sample": {"max_queries": 99999999999}, "resources": {"spark_memory": "1m"}}'
+    assert Settings.model_validate_json(stored).resources.spark_memory == "1m"
 
 
 def test_a_sweep_changes_one_setting_at_a_time_and_drops_another_models_revision():

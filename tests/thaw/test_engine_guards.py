@@ -18,6 +18,7 @@ def test_ray_gets_a_home_that_stops_its_cloud_probe_and_the_users_own_is_untouch
     assert Path(given["HOME"]).is_relative_to(tmp_path)
     assert not Path(given["HF_HUB_CACHE"]).is_relative_to(tmp_path)
     assert given["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert given["USE_HUB_KERNELS"] == "NO"
     assert "RAY_ADDRESS" not in given
     assert dict(os.environ) == before
 

@@ -18,7 +18,7 @@ from thaw.engines.process import (
     require_listening,
     source_folders,
 )
-from thaw.machine import cores
+from thaw.machine import cores, gpus
 from thaw_core.errors import InputError
 from thaw_core.settings import Resources
 
@@ -36,6 +36,7 @@ WORKERS = {
     "MALLOC_TRIM_THRESHOLD_": str(2**29),
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "USE_HUB_KERNELS": "NO",  # transformers would fetch CUDA kernels from the Hub, and run them
     "DO_NOT_TRACK": "1",
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -73,15 +74,21 @@ def require_cluster(resources: Resources) -> None:
 def environment(resources: Resources, temp: Path) -> Environment:
     if resources.ray_address:
         return _as_a_guest(resources.ray_address)
+    # Left to count for itself, Ray also offers Apple's GPU, and those that torch cannot use.
+    chosen = gpus() if resources.use_gpus else {}
     init = {
         "address": "local",
         "num_cpus": cores(resources),
+        "num_gpus": len(chosen),
         "include_dashboard": False,
         "object_store_memory": OBJECT_STORE_BYTES,
         "_temp_dir": str(temp),
     }
-    # The command has already fetched the models, into the user's own cache.
-    return on_loopback(temp) | {"THAW_RAY_INIT": json.dumps(init), "HF_HUB_OFFLINE": "1"}
+    return on_loopback(temp) | {
+        "THAW_RAY_INIT": json.dumps(init),
+        "CUDA_VISIBLE_DEVICES": ",".join(chosen),
+        "HF_HUB_OFFLINE": "1",  # the command has fetched the models, into the user's own cache
+    }
 
 
 def _as_a_guest(address: str) -> Environment:

@@ -2,24 +2,28 @@
 
 import re
 from string import Formatter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
-    PositiveInt,
+    JsonValue,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from thaw_core.errors import InputError
+from thaw_core.settings.bounds import MAX_COUNT, Count, Name, at_most
 from thaw_core.settings.section import Section, Share
+
+_THAWS_FIELDS = ("model", "messages", "prompt", "echo", "logprobs", "stream")
+"""Of a request to a server."""
 
 
 class Sample(Section):
     share: Share = 0.2
     """The share of the training queries that are judged."""
-    max_queries: Annotated[int, Field(ge=0)] = 400
+    max_queries: Annotated[int, Field(ge=0), at_most(MAX_COUNT)] = 400
     """A cap on their number in each split. 0 is no cap."""
     candidates: Annotated[int, Field(ge=2, le=16)] = 4
     """Cold items drawn for each query. Every two of them are a pair."""
@@ -28,9 +32,9 @@ class Sample(Section):
 
 
 class Judge(Section):
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model: Name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """A causal language model: its name on the Hugging Face Hub or on the server, or a folder."""
-    revision: str | None = None
+    revision: Name | None = None
     asking: Literal["lift", "choice"] = "lift"
     """Likelihood lift, or the A/B question in both orders."""
     engine: Literal["auto", "transformers", "vllm", "server"] = "auto"
@@ -38,8 +42,10 @@ class Judge(Section):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     url: str | None = None
     """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1."""
-    vllm_options: dict[str, Any] = Field({})
+    vllm_options: dict[str, JsonValue] = Field({})
     """More arguments for `vllm.LLM`."""
+    server_options: dict[str, JsonValue] = Field({})
+    """Fields that are added to each request to the server, or replace thaw's."""
     noun: str = "products"
     verb: str = "purchased"
     lift_template: str = "{noun} that one customer {verb}, in order:\n{history}"
@@ -73,9 +79,18 @@ class Judge(Section):
         if named != [(name, "", None) for name in needed]:
             listed = ", ".join(f"{{{name}}}" for name in needed)
             raise ValueError(f"it must hold {listed} once, and may hold {{noun}} and {{verb}}")
+        if info.mode == "python" and any(spec or conversion for _, spec, conversion in slots):
+            raise ValueError("{noun} and {verb} take no format")
         if info.field_name == "lift_template" and not template.endswith("{history}"):
             raise ValueError("it must end with {history}, since a candidate continues that list")
         return template
+
+    @field_validator("server_options")
+    @classmethod
+    def _leaves_the_question(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if taken := [name for name in _THAWS_FIELDS if name in options]:
+            raise ValueError(f"thaw sets `{taken[0]}` itself")
+        return options
 
     @model_validator(mode="after")
     def _server_has_url(self) -> Self:
@@ -85,9 +100,9 @@ class Judge(Section):
 
 
 class Audit(Section):
-    pairs: PositiveInt = 3000
+    pairs: Count = 3000
     """How many pairs of a real and a random item `thaw audit` judges."""
-    first_pairs: PositiveInt = 450
+    first_pairs: Count = 450
     """The same for the small audit that comes before any other judging."""
     required: bool = True
     """Whether a judge has to beat chance in that audit before anything is trained on it."""

@@ -11,7 +11,18 @@ from pydantic import (
 )
 
 from thaw_core.errors import InputError
+from thaw_core.settings.bounds import at_most, given_only
 from thaw_core.settings.section import Section
+
+Processes = Annotated[PositiveInt, at_most(10_000)]
+Heap = Annotated[
+    str,
+    Field(pattern=r"^[1-9][0-9]*[mg]$"),
+    given_only(  # Spark does not start with less
+        lambda size: 512 <= int(size[:-1]) * (1024 if size[-1] == "g" else 1) <= 2**22,
+        "it must be between 512m and 4096g",
+    ),
+]
 
 
 class Resources(Section):
@@ -23,24 +34,26 @@ class Resources(Section):
     """More Spark properties. They may hold secrets, so they are never stored."""
     ray_address: str | None = None
     """A cluster's dashboard, which takes jobs; or, on one of its nodes, `auto` or HOST:PORT."""
-    cpus: PositiveInt | None = None
+    cpus: Processes | None = None
     """Cores to use. By default, all that this process may run on."""
-    spark_memory: Annotated[str, Field(pattern=r"^[1-9]\d*[mg]$")] = "2g"
-    partitions: PositiveInt | None = None
+    use_gpus: bool = False
+    """Whether Ray's stages run on GPUs, where there are any. By default in the `gpu` profile."""
+    spark_memory: Heap = "2g"
+    partitions: Annotated[PositiveInt, at_most(10**6)] | None = None
     """Spark's shuffle partitions. By default, one for each core, and more for a large input."""
     broadcast_mb: Annotated[int, Field(ge=0, le=1024)] = 256
     """Item vectors up to this size are sent to each Spark worker. More are read by blocks."""
-    actors: PositiveInt | None = None
+    actors: Processes | None = None
     """Copies of the judge and of the text encoder. By default, one for each GPU or four cores."""
-    train_workers: PositiveInt | None = None
+    train_workers: Processes | None = None
     """Data-parallel training workers. By default, one for each GPU, or one."""
-    judge_gpus: PositiveInt = 1
+    judge_gpus: Processes = 1
     """GPUs over which vLLM splits each copy of the judge (tensor parallelism)."""
     server_requests: Annotated[int, Field(ge=1, le=1024)] = 8
     """Requests that may be open at the judge's server at once."""
-    server_timeout: PositiveFloat = 120
+    server_timeout: Annotated[PositiveFloat, at_most(86_400)] = 120
     """Seconds to wait for one of them."""
-    server_retries: Annotated[int, Field(ge=0)] = 6
+    server_retries: Annotated[int, Field(ge=0), at_most(1000)] = 6
 
     @field_validator("spark_conf", mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from thaw_core.devices import has_bfloat16
 from thaw_core.hashing import rehash
 from thaw_core.models.backbone import BaseBackbone
 from thaw_core.models.catalog import Catalog
@@ -51,6 +52,10 @@ class Objective:
         self.warm = np.flatnonzero(~catalog.is_cold)
         self.in_batch = -np.expm1(-catalog.column("events") / max(1, self.steps))
         self.team = team
+        # A GPU such as the T4 only emulates bfloat16, which is slower than float32.
+        self.is_mixed = settings.precision == "mixed" and (
+            team.device == "cpu" or has_bfloat16(team.device)
+        )
 
     def epoch(
         self, model: BaseBackbone, epoch: int, preference_weight: float, skipped: int = 0
@@ -79,8 +84,7 @@ class Objective:
         preference_weight: float,
     ) -> Tensor:
         loss = model.tensor(np.zeros((), np.float32)).requires_grad_()
-        is_mixed = self.settings.precision == "mixed"
-        with torch.autocast(loss.device.type, torch.bfloat16, enabled=is_mixed):
+        with torch.autocast(loss.device.type, torch.bfloat16, enabled=self.is_mixed):
             if len(events.keys):
                 summed = self._event_loss(model, events, negatives)
                 loss = loss + summed * (self.steps / self.event_weight)
