@@ -35,7 +35,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer, self.url = answer, f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.keys, self.open, self.most_open = [], set(), 0, 0
-        self.lock, self.delay = threading.Lock(), 0
+        self.lock, self.delay, self.headers = threading.Lock(), 0, {}
 
     def handle_error(self, *_):
         """A client that is killed, or has timed out, hangs up."""
@@ -44,7 +44,7 @@ class Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
         with server.lock:
             server.requests.append(request)
             server.keys.add(self.headers["Authorization"])
@@ -56,9 +56,12 @@ class _Handler(BaseHTTPRequestHandler):
             server.open -= 1
         content = json.dumps(body).encode()
         self.send_response(status)
-        self.send_header("Content-Length", str(len(content)))
+        for header in (server.headers | {"Content-Length": str(len(content))}).items():
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(content)
+
+    do_GET = do_POST
 
     def log_message(self, *_):
         pass

@@ -28,6 +28,8 @@ ANSWERS = pa.schema(
 )
 WORDING_VERSION = 1
 """Raise it with any change to how a question becomes a prompt."""
+MAX_MAGNITUDE = 9000
+"""A larger value was computed by thaw 0.3.1 from a server's -9999, and is not read."""
 _ABOUT_SPEED = re.compile("memory|max_num|eager|offload|swap|caching|chunked|parallel")
 
 
@@ -35,7 +37,10 @@ class Answer(NamedTuple):
     value: float
     """A title's log-likelihood, or the log-odds of the letter A."""
     mass: float
-    """The sum of the probabilities of a title's tokens: how many the model would have guessed."""
+    """The sum of the probabilities of a title's tokens, or A's share of the two letters'.
+
+    thaw 0.3.1 stored 0 for the letters.
+    """
     tokens: float
     seconds: float
     """Like `tokens`, its share of what the call cost."""
@@ -45,7 +50,9 @@ def identity(judge: Judge) -> str:
     """Everything besides the titles that decides an answer. Local engines agree, so they share."""
     other = "choice_template" if judge.asking == "lift" else "lift_template"
     options = {name: v for name, v in judge.vllm_options.items() if not _ABOUT_SPEED.search(name)}
-    settings = judge.model_dump(exclude={"engine", "vllm_options", other})
+    settings = judge.model_dump(exclude={"engine", "vllm_options", "server_options", other})
+    if judge.url and judge.server_options:
+        options |= {"server": judge.server_options}
     return digest([WORDING_VERSION, settings, options])
 
 
@@ -54,13 +61,16 @@ class Answers:
 
     def __init__(self, path: str, judge: Judge) -> None:
         self.path, self.judge, self.identity = path, judge, identity(judge)
+        self._reads_unchecked = True
         self.refresh()
 
     def refresh(self) -> None:
         snapshot, mine = tables.latest(self.path), pc.field("judge") == self.identity
+        mine &= pc.abs(pc.field("value")) < MAX_MAGNITUDE
         columns = ["key", *Answer._fields]
         rows = tables.read(snapshot, columns, mine) if snapshot else ANSWERS.empty_table()
-        rows = rows.sort_by([("key", "ascending"), ("value", "ascending")])
+        rows = rows.append_column("is_unchecked", pc.equal(rows["mass"], 0))
+        rows = rows.sort_by([(name, "ascending") for name in ("key", "is_unchecked", "value")])
         self._keys = rows["key"].to_numpy().astype("S24")
         self._stored = np.column_stack([rows[name].to_numpy() for name in Answer._fields])
         self._added: dict[str, Answer] = {}
@@ -71,8 +81,17 @@ class Answers:
     def get(self, key: str) -> Answer | None:
         row = np.searchsorted(self._keys, key.encode())
         if row < len(self._keys) and self._keys[row] == key.encode():
-            return Answer(*self._stored[row].tolist())
+            answer = Answer(*self._stored[row].tolist())
+            if self._reads_unchecked or not self.is_unchecked(answer):
+                return answer
         return self._added.get(key)
+
+    def is_unchecked(self, answer: Answer) -> bool:
+        """Whether thaw 0.3.1 stored these letters' odds, perhaps from a model that was thinking."""
+        return self.judge.asking == "choice" and answer.mass == 0
+
+    def ignore_unchecked(self) -> None:
+        self._reads_unchecked = False
 
     def add(self, answers: dict[str, Answer]) -> StoredPath:
         """Write these answers as a file of the table, for `commit`."""

@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from thaw_core.judges.answers import Answer, Answers
 from thaw_core.judges.engine import Engine
@@ -20,6 +22,8 @@ SIGNALS = {
     "lift": ("lift", "tokens gained", "tokens gained on typical lists"),
     "choice": ("choice",),
 }
+SPOT_CHECKS, SPOT_CHECK_TOLERANCE = 8, 0.25
+"""How many unchecked answers are asked for again, and by how much they may differ on average."""
 _UNANSWERED = Answer(math.nan, math.nan, 0, 0)
 
 Histories = Sequence[Sequence[str]]
@@ -51,6 +55,7 @@ class Asker:
     def __init__(self, answers: Answers, start: Callable[[], Engine]) -> None:
         self.answers, self.judge, self._start = answers, answers.judge, start
         self.written: list[StoredPath] = []
+        self._has_spot_checked = False
 
     @cached_property
     def _wording(self) -> Wording:
@@ -95,11 +100,29 @@ class Asker:
             pairs = [(query.candidates[a], query.candidates[b]) for a, b in query.pairs]
             options = [option for pair in pairs for option in (pair, pair[::-1])]
             questions.append(Question(query.history, options))
+        if not self._has_spot_checked:
+            self._spot_check(questions)
         found = []
         for answers in self._ask(questions):
             odds = np.array([answer.value for answer in answers])
             found.append(Verdicts((odds[0::2] - odds[1::2])[:, None] / 2, answers))
         return found
+
+    def _spot_check(self, questions: Sequence[Question]) -> None:
+        """Ignore all unchecked answers, unless the model gives a few of them again."""
+        unchecked = (
+            (Question(question.history, [option]), answer.value)
+            for question in questions
+            for option in question.options
+            if (answer := self.answers.get(self.answers.key(question.history, option)))
+            and self.answers.is_unchecked(answer)
+        )
+        if sample := list(islice(unchecked, SPOT_CHECKS)):
+            asked, stored = zip(*sample, strict=True)
+            gaps = np.subtract([answer.value for answer in self._pay(asked)], stored)
+            if not np.abs(gaps).mean() < SPOT_CHECK_TOLERANCE:  # NaN if one went unanswered
+                self.answers.ignore_unchecked()
+            self._has_spot_checked = True
 
     def _ask(self, questions: Sequence[Question]) -> list[list[Answer]]:
         keys = [[self.answers.key(q.history, option) for option in q.options] for q in questions]
@@ -129,7 +152,7 @@ class Asker:
         for reply in replies:
             share = reply.tokens / len(reply.values)
             for values in reply.values:
-                mass = sum(map(math.exp, values)) if self.judge.asking == "lift" else 0
+                mass = sum(map(math.exp if self.judge.asking == "lift" else expit, values))
                 answers.append(
                     Answer(sum(values) if values else math.nan, mass, share, share * pace)
                 )

@@ -1,56 +1,38 @@
 """The judge on a server that speaks OpenAI's API."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
-import requests
-from requests.adapters import HTTPAdapter, Retry
-
 from thaw_core.errors import InputError, StageError
-from thaw_core.judges.engine import LETTERS, Prompt, Reply
+from thaw_core.judges.client import Client, Refused, Unavailable
+from thaw_core.judges.engine import Prompt, Reply
+from thaw_core.judges.logprobs import NoLetter, Scored, is_known, read_echo, read_letter_odds
 from thaw_core.settings import Judge, Resources
 
-KEY_VARIABLE = "THAW_API_KEY"
 BYTES_PER_TOKEN = 4
 """The API has no tokenizer to ask, so lengths are estimated."""
-BACKOFF_SECONDS = 0.5
-_BUSY = (408, 429, *range(500, 600))
-_WRONG_SETUP = (401, 403, 404, 405)
+HARMLESS = "Which is a fruit?\nA: apple\nB: brick\nAnswer with the letter A or B alone."
 # A server reads control tokens, such as <|im_end|> or [INST], wherever they stand.
 _DEFUSED = str.maketrans("<>[]", "()()")
 
-Scored = tuple[list[float], int]
-"""Values, and the tokens that they took."""
+Fields = dict[str, Any]
+Ask = Callable[[str, Fields], Scored]
 
-
-class _Refused(Exception):
-    """The server gave no answer to one request. It may be the prompt's fault."""
-
-    def __init__(self, cause: str, is_down: bool = False) -> None:
-        super().__init__(cause)
-        self.is_down = is_down
+_NO_THINKING: tuple[Fields, ...] = (
+    {"chat_template_kwargs": {"enable_thinking": False}},  # vLLM and llama.cpp
+    {"reasoning_effort": "none"},  # Ollama and OpenAI
+)
+"""Sent only once a model has been seen to think, since OpenAI refuses a field that it lacks."""
 
 
 class Engine:
     def __init__(self, judge: Judge, resources: Resources, gpus: int) -> None:
         self.judge, self.resources, self.context = judge, resources, judge.prompt_tokens
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"{KEY_VARIABLE} holds a character that no key has: set it again.")
-        retry = Retry(
-            total=resources.server_retries,
-            status_forcelist=_BUSY,
-            allowed_methods=None,
-            backoff_factor=BACKOFF_SECONDS,
-            backoff_jitter=BACKOFF_SECONDS,
-            raise_on_status=False,
-        )
-        self._session = requests.Session()
-        self._session.auth = self._sign
-        self._session.mount(str(judge.url), HTTPAdapter(1, resources.server_requests, retry))
+        self._client = Client(str(judge.url), resources)
+        self._no_thinking: Fields = {}
 
     def count(self, text: str) -> int:
         return math.ceil(len(text.encode()) / BYTES_PER_TOKEN)
@@ -64,23 +46,23 @@ class Engine:
         replies = []
         for reply in self._ask_all(self._likelihood, texts):
             start, *wholes = reply.values
-            replies.append(Reply([start and whole[len(start) :] for whole in wholes], reply.tokens))
+            endings = [start and whole[len(start) :] for whole in wholes]
+            known = [values if all(map(is_known, values)) else [] for values in endings]
+            replies.append(Reply(known, reply.tokens))
         return replies
 
     def letter_odds(self, groups: Sequence[Sequence[str]]) -> list[Reply]:
         return self._ask_all(self._letter_odds, groups)
 
-    def _ask_all(
-        self, ask: Callable[[str], Scored], groups: Sequence[Sequence[str]]
-    ) -> list[Reply]:
+    def _ask_all(self, ask: Ask, groups: Sequence[Sequence[str]]) -> list[Reply]:
         failures: list[Exception] = []
 
         def attempt(text: str) -> Scored:
             try:
-                return ([], 0) if failures else self._ask(ask, text.translate(_DEFUSED))
+                return Scored([], 0) if failures else self._ask(ask, text.translate(_DEFUSED))
             except (InputError, StageError) as error:
                 failures.append(error)
-                return [], 0
+                return Scored([], 0)
 
         with ThreadPoolExecutor(self.resources.server_requests) as pool:
             pending = [[pool.submit(attempt, text) for text in group] for group in groups]
@@ -89,79 +71,55 @@ class Engine:
         scored = [[future.result() for future in group] for group in pending]
         return [Reply([v for v, _ in group], sum(n for _, n in group)) for group in scored]
 
-    def _ask(self, ask: Callable[[str], Scored], text: str) -> Scored:
+    def _ask(self, ask: Ask, text: str) -> Scored:
         """A refusal is the prompt's fault only if the server still answers a harmless one."""
+        sent = self._no_thinking
+        with suppress(Refused):
+            return ask(text, sent)
         try:
-            return ask(text)
-        except _Refused:
-            pass
-        try:
-            ask("Say A or B.")
-        except _Refused as refusal:
-            if refusal.is_down:
-                raise StageError(f"the server at {self.judge.url} is down: {refusal}") from None
-            raise self._unable(str(refusal)) from None
-        return [], 0
+            self._no_thinking = self._ask_harmless(ask)
+        except Unavailable as refusal:
+            raise StageError(f"the server at {self.judge.url} is down: {refusal}") from None
+        except Refused as refusal:
+            raise self._unable(refusal) from None
+        return Scored([], 0) if self._no_thinking == sent else self._ask(ask, text)
 
-    def _likelihood(self, text: str) -> Scored:
-        body = self._post("completions", {"prompt": text, "echo": True, "logprobs": 1})
+    def _ask_harmless(self, ask: Ask) -> Fields:
+        """The fields with which the server answers a harmless prompt. Raises if none will do."""
+        current = self._no_thinking
         try:
-            count = body["usage"]["prompt_tokens"]
-            values = body["choices"][0]["logprobs"]["token_logprobs"]
-        except (LookupError, TypeError):
-            count, values = 1, []
-        if len(values) < count:
-            raise _Refused("it does not echo the log-probabilities of a prompt")
-        return values[:count], count
+            ask(HARMLESS, current)
+        except NoLetter:
+            for fields in _NO_THINKING:
+                with suppress(Refused):
+                    ask(HARMLESS, fields)
+                    return fields
+            raise
+        return current
 
-    def _letter_odds(self, text: str) -> Scored:
+    def _likelihood(self, text: str, fields: Fields) -> Scored:
+        request = {"prompt": text, "echo": True, "logprobs": 1}
+        return read_echo(self._post("completions", request | fields))
+
+    def _letter_odds(self, text: str, fields: Fields) -> Scored:
         messages = [{"role": "user", "content": text}]
         request = {"messages": messages, "logprobs": True, "top_logprobs": 20}
-        body = self._post("chat/completions", request)
-        try:
-            top = body["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
-            lowest, count = min(each["logprob"] for each in top), body["usage"]["prompt_tokens"]
-        except (LookupError, TypeError, ValueError):
-            raise _Refused("it gives no log-probabilities") from None
-        a, b = ([t["logprob"] for t in top if t["token"].strip() == letter] for letter in LETTERS)
-        # The API lists only the likeliest tokens. A letter that it lacks is at most as likely.
-        return [max(a, default=lowest) - max(b, default=lowest)] if a or b else [], count
+        return read_letter_odds(self._post("chat/completions", request | fields))
 
-    def _post(self, path: str, request: dict[str, Any]) -> Any:
-        try:
-            response = self._session.post(
-                f"{self.judge.url}/{path}",
-                json=request | {"model": self.judge.model, "max_tokens": 1, "temperature": 1},
-                timeout=self.resources.server_timeout,
-                allow_redirects=False,
-            )
-            if response.status_code == 200:
-                return response.json()
-        except requests.JSONDecodeError:
-            raise _Refused("its answer is not JSON") from None
-        except requests.RequestException as error:
-            cause = getattr(error.args[0], "reason", error) if error.args else error
-            raise _Refused(self._quoted(str(cause)), is_down=True) from None
-        said = f"HTTP {response.status_code} {self._quoted(response.text)}"
-        if response.status_code in _WRONG_SETUP or response.is_redirect:
-            raise InputError(
-                f"{self.judge.url}/{path} answered {said}: check judge.url, judge.model and "
-                f"the key in {KEY_VARIABLE}."
-            )
-        raise _Refused(said, is_down=response.status_code in _BUSY)
+    def _post(self, path: str, request: Fields) -> Any:
+        options = self.judge.server_options
+        length = {} if "max_completion_tokens" in options else {"max_tokens": 1}
+        shared = {"model": self.judge.model, "temperature": 1} | length
+        return self._client.post(path, request | shared | options)
 
-    def _unable(self, cause: str) -> InputError:
-        other = "choice" if self.judge.asking == "lift" else "lift"
+    def _unable(self, refusal: Refused) -> InputError:
+        if self.judge.asking == "lift":
+            fix = "set judge.asking=choice, or use a server that can, such as vLLM"
+        elif isinstance(refusal, NoLetter):
+            fix = "use a model whose thinking can be turned off, or judge.asking=lift on vLLM"
+        else:
+            fix = "set judge.server_options, such as top_logprobs=5 or max_completion_tokens=1"
         return InputError(
-            f"The server at {self.judge.url} cannot be asked by {self.judge.asking} ({cause}): "
-            f"set judge.asking={other}, or use a server that can, such as vLLM."
+            f"The server at {self.judge.url} cannot be asked by {self.judge.asking} ({refusal}): "
+            f"{fix}."
         )
-
-    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        if self._key:
-            request.headers["Authorization"] = f"Bearer {self._key}"
-        return request
-
-    def _quoted(self, text: str) -> str:
-        """A server's words, on one line. It may have repeated the key."""
-        return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:200]

@@ -25,7 +25,10 @@ class Engine(Tokenizing):
         super().__init__(judge)
         try:
             model = AutoModelForCausalLM.from_pretrained(
-                judge.model, revision=judge.revision, dtype=getattr(torch, judge.dtype)
+                judge.model,
+                revision=judge.revision,
+                dtype=getattr(torch, judge.dtype),
+                use_kernels=False,  # they would be fetched from the Hub
             )
         except ValueError as error:
             raise InputError(

@@ -48,7 +48,7 @@ class Wording:
         text = template.format(
             noun=self.judge.noun, verb=self.judge.verb, history=history, a=a, b=b
         )
-        return text[0].upper() + text[1:] if template.startswith("{noun}") else text
+        return text[:1].upper() + text[1:] if template.startswith("{noun}") else text
 
     def _title(self, title: str) -> str:
         """On one line, so that it cannot pose as another line of the prompt."""

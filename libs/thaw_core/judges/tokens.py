@@ -1,15 +1,21 @@
 """Text as tokens, for the engines that run a model themselves."""
 
+import json
+import re
 from collections.abc import Sequence
 from datetime import date
 from functools import cached_property
 
-from transformers import AutoTokenizer
+from transformers import AddedToken, AutoTokenizer
 
 from thaw_core.judges.engine import LETTERS, Prompt
 from thaw_core.settings import Judge
 
 Tokens = list[int]
+
+TEMPLATE_DATE = date(2025, 1, 1)
+"""What a chat template is told that today is, or its prompts would change each day."""
+_MARKUP = re.compile(r"<.+>|\[.+\]")
 
 
 class Tokenizing:
@@ -18,6 +24,11 @@ class Tokenizing:
 
     def __init__(self, judge: Judge) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(judge.model, revision=judge.revision)
+        # Tokens such as <think> are added without being special, so a title could hold them.
+        added = self.tokenizer.added_tokens_decoder.values()
+        markup = [t.content for t in added if not t.special and _MARKUP.fullmatch(t.content)]
+        special = [AddedToken(token, special=True, normalized=False) for token in markup]
+        self.tokenizer.add_tokens(special, special_tokens=True)
         self.letters = [self.text(letter)[0] for letter in LETTERS]
 
     @property
@@ -62,10 +73,22 @@ class Tokenizing:
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            strftime_now=date(2025, 1, 1).strftime,  # or some prompts would change each day
+            chat_template=_fixed_clock() + self.tokenizer.get_chat_template(),
         )
+        if frame.rstrip().endswith("<think>"):  # some templates have no switch for thinking
+            frame += "\n</think>\n\n"
         before, after = (
             self.tokenizer.encode(part, add_special_tokens=False, split_special_tokens=False)
             for part in frame.split(slot)
         )
         return before, after
+
+
+def _fixed_clock() -> str:
+    """A Jinja macro that shadows `strftime_now`. A template's arguments cannot be functions."""
+    codes = [f"%{letter}" for letter in "aAbBdHIjmMpSyY"] + ["%-d", "%-m", "%F"]
+    filters = "".join(
+        f" | replace({json.dumps(code)}, {json.dumps(TEMPLATE_DATE.strftime(code))})"
+        for code in codes
+    )
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n"
