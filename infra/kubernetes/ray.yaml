@@ -13,7 +13,10 @@ spec:
         containers:
           - name: ray
             image: thaw:0.3.1
-            env: [{name: RAY_AUTH_MODE, value: token}]
+            env:
+              - {name: RAY_AUTH_MODE, value: token}
+              - name: RAY_AUTH_TOKEN
+                valueFrom: {secretKeyRef: {name: thaw, key: RAY_AUTH_TOKEN}}
             envFrom: [{secretRef: {name: thaw}}]
             resources:
               limits: {cpu: "4", memory: 16Gi}
@@ -28,7 +31,10 @@ spec:
           containers:
             - name: ray
               image: thaw:0.3.1
-              env: [{name: RAY_AUTH_MODE, value: token}]
+              env: # KubeRay's init container waits for the head with these, and gets no envFrom
+                - {name: RAY_AUTH_MODE, value: token}
+                - name: RAY_AUTH_TOKEN
+                  valueFrom: {secretKeyRef: {name: thaw, key: RAY_AUTH_TOKEN}}
               envFrom: [{secretRef: {name: thaw}}]
               resources:
-                limits: {cpu: "8", memory: 32Gi} # for GPUs, add nvidia.com/gpu
+                limits: {cpu: "8", memory: 32Gi} # for GPUs, add nvidia.com/gpu, and profile = "gpu"

@@ -6,6 +6,7 @@ from pyspark.sql import SparkSession
 
 from thaw_core import progress, s3, tables
 from thaw_core.errors import InputError
+from thaw_core.storage import StoredPath
 from thaw_core.tasks import Task
 
 PARTITION_BYTES = 2**25
@@ -45,11 +46,16 @@ def session() -> SparkSession:
     given = spark.sparkContext.getConf()
     if not given.contains(snapshots := "spark.databricks.delta.snapshotPartitions"):
         spark.conf.set(snapshots, "1")
-    hadoop = spark.sparkContext._jsc.hadoopConfiguration()
-    for name, value in _s3a_defaults().items():
-        if value and not given.contains(f"spark.hadoop.fs.s3a.{name}"):
-            hadoop.set(f"fs.s3a.{name}", value)
+    _configure_s3a(spark, _s3a_defaults())
     return spark
+
+
+def _configure_s3a(spark: SparkSession, values: dict[str, str | None]) -> None:
+    """Set those of these S3A properties that the user has not."""
+    context = spark.sparkContext
+    for name, value in values.items():
+        if value and not context.getConf().contains(f"spark.hadoop.fs.s3a.{name}"):
+            context._jsc.hadoopConfiguration().set(f"fs.s3a.{name}", value)
 
 
 def _s3a_defaults() -> dict[str, str | None]:
@@ -63,6 +69,9 @@ def _s3a_defaults() -> dict[str, str | None]:
 
 def prepare(spark: SparkSession, task: Task) -> None:
     """Size the shuffles to the task's input, and to a cluster's cores once it has some."""
+    if (folder := StoredPath(task.scratch)).is_remote:
+        # S3A reads no region from the environment or a profile, and would start at us-east-2.
+        _configure_s3a(spark, {"endpoint.region": s3.file_system(folder.bucket).region})
     if not is_local(spark):
         _require_executors(spark, task)
     if not spark.sparkContext.getConf().contains(_PARTITIONS):

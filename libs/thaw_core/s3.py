@@ -1,7 +1,11 @@
 """S3 as Arrow and deltalake reach it. Keys, region and endpoint are the usual AWS variables."""
 
 import os
+from configparser import Error as ConfigError
+from configparser import RawConfigParser
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from pyarrow import fs
 
@@ -14,9 +18,18 @@ def endpoint() -> str | None:
 
 
 def region() -> str | None:
-    """Of a server with an endpoint. Amazon is asked for each bucket's."""
+    """The region of the environment or the profile. A server with an endpoint needs some region."""
     given = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    return (given or "us-east-1") if endpoint() else None
+    return given or _profile_region() or ("us-east-1" if endpoint() else None)
+
+
+def _profile_region() -> str | None:
+    """Arrow would read it too, but where there is none it asks a cloud's metadata service."""
+    config, name = RawConfigParser(strict=False), os.environ.get("AWS_PROFILE") or "default"
+    with suppress(ConfigError):
+        config.read(Path(os.environ.get("AWS_CONFIG_FILE") or "~/.aws/config").expanduser())
+    section = name if name == "default" else f"profile {name}"
+    return config.get(section, "region", fallback=None)
 
 
 def file_system(bucket: str, attempts: int = ATTEMPTS) -> fs.S3FileSystem:
@@ -29,7 +42,7 @@ def _connected(
 ) -> fs.S3FileSystem:
     return fs.S3FileSystem(
         endpoint_override=url,
-        region=where or fs.resolve_s3_region(bucket),
+        region=where if url else fs.resolve_s3_region(bucket),  # a bucket may be in another
         retry_strategy=fs.AwsDefaultS3RetryStrategy(max_attempts=attempts),
         allow_delayed_open=True,  # a small file is one request, not three
         request_timeout=60,
@@ -41,4 +54,7 @@ def delta_options(bucket: str) -> dict[str, str]:
     options |= {"retry_timeout": "60s"}  # its waits are random and short, so time is the bound
     if url := endpoint():
         options |= {"aws_endpoint_url": url, "allow_http": str(url.startswith("http:")).lower()}
+        if not os.environ.get("AWS_ACCESS_KEY_ID"):
+            # With an endpoint, deltalake otherwise reads no profile.
+            options |= {"AWS_FORCE_CREDENTIAL_LOAD": "true"}
     return options

@@ -4,20 +4,19 @@ import json
 import os
 import sys
 import time
-from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
-import requests
-from ray.job_submission import JobStatus, JobSubmissionClient
+from ray.job_submission import JobStatus
 
 from thaw_core import driver
 from thaw_core.errors import InputError, StageError
 from thaw_core.hashing import digest
 from thaw_core.tasks import Task
+from thaw_workers.dashboard import PAUSE_SECONDS, PatientClient
 
-PATIENCE_SECONDS = 60
-"""For a dashboard that does not answer."""
+CHECK_SECONDS = 3
+"""Before the first stage, a dashboard that does not answer is likely a wrong address."""
 
 
 class Relay:
@@ -26,7 +25,7 @@ class Relay:
         self.job: str | None = None
 
     def run(self, tasks: list[Task]) -> None:
-        client, owner = JobSubmissionClient(self.address), {"thaw": digest(tasks[0].answers)}
+        client, owner = PatientClient(self.address), {"thaw": digest(tasks[0].answers)}
         # The command holds the folder's lock, so any other job on it has lost its command.
         for job in client.list_jobs():
             if (job.metadata or {}) == owner and not job.status.is_terminal():
@@ -34,7 +33,7 @@ class Relay:
         self.job = f"thaw-{tasks[0].stage}-{uuid4().hex[:12]}"
         request = tasks[0].in_scratch(f"{self.job}.json")
         request.write(driver.TASKS.dump_json(tasks))
-        client.submit_job(
+        client.submit_once(
             entrypoint='python -m thaw_workers "$THAW_TASKS"',
             submission_id=self.job,
             runtime_env=self.runtime_env
@@ -56,24 +55,20 @@ class Relay:
             self._stop(self.job)
 
     def _stop(self, job: str) -> None:
-        JobSubmissionClient(self.address).stop_job(job)
+        PatientClient(self.address).stop_job(job)
         self._wait(job)
 
     def _wait(self, job: str) -> JobStatus:
-        client, answered = JobSubmissionClient(self.address), time.monotonic()
-        while time.monotonic() - answered < PATIENCE_SECONDS:
-            with suppress(requests.ConnectionError):
-                if (status := client.get_job_status(job)).is_terminal():
-                    return status
-                answered = time.monotonic()
-            time.sleep(0.5)
-        raise StageError(f"{self.address} has stopped answering")
+        client = PatientClient(self.address)
+        while not (status := client.get_job_status(job)).is_terminal():
+            time.sleep(PAUSE_SECONDS)
+        return status
 
 
 if __name__ == "__main__":
     relay = Relay(**json.loads(os.environ["THAW_RAY_INIT"]))
     if sys.argv[1:] == ["--check"]:
         sys.excepthook = lambda _, error, __: print(str(error).strip().partition("\n")[0])
-        JobSubmissionClient(relay.address).list_jobs()
+        PatientClient(relay.address, CHECK_SECONDS).list_jobs()
     else:
         driver.main(relay.run, relay.stop)
