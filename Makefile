@@ -3,7 +3,7 @@ BIN := .venv/bin
 TEST_PYTHON ?= $(BIN)/python
 READY := .venv/.ready
 
-.PHONY: install demo test test-core test-cluster test-slow test-vllm lint wheel pins
+.PHONY: install demo test test-core test-gpu test-cluster test-slow test-vllm lint wheel pins
 
 install: $(READY)
 
@@ -23,6 +23,9 @@ test: $(READY)
 
 test-core: $(READY)
 	$(BIN)/pytest tests/thaw_core
+
+test-gpu:
+	PYTHONPATH=$(CURDIR)/libs $(TEST_PYTHON) -m pytest tests/gpu
 
 test-cluster: $(READY)
 	$(BIN)/pytest -m cluster

@@ -15,14 +15,15 @@ def topic(item):
     return item % len(TOPICS)
 
 
-def toy_split(folder):
-    rng, items = np.random.default_rng(0), np.arange(ITEMS)
-    bought = [rng.permutation(items[topic(user) : WARM : 4])[:9] for user in range(USERS)]
-    events = np.bincount(np.concatenate([row[:8] for row in bought]), minlength=ITEMS)
-    vectors = rng.normal(size=(4, 24))[topic(items)] + 0.3 * rng.normal(size=(ITEMS, 24))
+def toy_split(folder, scale=1):
+    item_count, warm, user_count = ITEMS * scale, WARM * scale, USERS * scale
+    rng, items = np.random.default_rng(0), np.arange(item_count)
+    bought = [rng.permutation(items[topic(user) : warm : 4])[:9] for user in range(user_count)]
+    events = np.bincount(np.concatenate([row[:8] for row in bought]), minlength=item_count)
+    vectors = rng.normal(size=(4, 24))[topic(items)] + 0.3 * rng.normal(size=(item_count, 24))
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
-    ids, users = [f"i{item}" for item in items], [f"u{user}" for user in range(USERS)]
-    keys = rng.integers(-(2**63), 2**63 - 1, USERS)
+    ids, users = [f"i{item}" for item in items], [f"u{user}" for user in range(user_count)]
+    keys = rng.integers(-(2**63), 2**63 - 1, user_count)
     preferences = [
         {
             "key": keys[user],
@@ -33,8 +34,8 @@ def toy_split(folder):
             "item_b": ids[b],
             **dict.fromkeys(["probability", "blended"], 0.9 if topic(a) == topic(user) else 0.1),
         }
-        for user in range(USERS)
-        for a, b in rng.integers(WARM, ITEMS, (24, 2))
+        for user in range(user_count)
+        for a, b in rng.integers(warm, item_count, (24, 2))
         if (topic(a) == topic(user)) != (topic(b) == topic(user))
     ]
     lists = pa.list_(pa.int32())
@@ -45,12 +46,14 @@ def toy_split(folder):
             "item_id": ids,
             # The last item has no text at all.
             "title": [f"{TOPICS[topic(item)]} number{item}" for item in items[:-1]] + [None],
-            **dict.fromkeys(["categories", "brand", "description"], pa.nulls(ITEMS, pa.string())),
-            "launched_at": pa.nulls(ITEMS, TIME),
-            "is_cold": items >= WARM,
+            **dict.fromkeys(
+                ["categories", "brand", "description"], pa.nulls(item_count, pa.string())
+            ),
+            "launched_at": pa.nulls(item_count, TIME),
+            "is_cold": items >= warm,
             "events": events,
             "recent_events": events / 2,
-            "age": (items < WARM) * 1.0,
+            "age": (items < warm) * 1.0,
         },
         "text_vectors": {"item_id": ids[:-1], "vector": to_lists(vectors[:-1])},
         "sequences": {
@@ -58,17 +61,17 @@ def toy_split(folder):
             "user_id": users,
             "items": histories,
             "previous": pa.array([[-1, *row[:7]] for row in bought], lists),
-            "are_targets": [[True] * 8] * USERS,
-            "ages": pa.array([np.linspace(2, 0, 8)] * USERS, pa.list_(pa.float32())),
+            "are_targets": [[True] * 8] * user_count,
+            "ages": pa.array([np.linspace(2, 0, 8)] * user_count, pa.list_(pa.float32())),
         },
         "moments": {
             "user_id": users,
-            "timestamp": pa.array([at(9)] * USERS, TIME),
-            "is_probe": [False] * USERS,
+            "timestamp": pa.array([at(9)] * user_count, TIME),
+            "is_probe": [False] * user_count,
             "history": histories,
             "newly_seen": histories,
-            "targets": pa.array([[row[8], WARM + topic(row[8])] for row in bought], lists),
-            "draw": rng.random(USERS),
+            "targets": pa.array([[row[8], warm + topic(row[8])] for row in bought], lists),
+            "draw": rng.random(user_count),
         },
         "preferences": pa.Table.from_pylist(preferences, PREFERENCES),
     }
@@ -80,3 +83,8 @@ def training_task(folder, split, run, **train):
     judged = run == "default" or run.endswith(("aug", "shuffled"))
     inputs = {name: table for name, table in split.items() if judged or name != "preferences"}
     return make_task(folder, "train", params, inputs, "model")
+
+
+def tuning_task(folder, split, model, method, **tune):
+    params = {"method": method, "backbone": {"model": model}, "tune": tune, "seed": 0}
+    return make_task(folder, "tune", params, {"items": split["catalog"]}, "encoder")

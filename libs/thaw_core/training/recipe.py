@@ -91,7 +91,7 @@ class Recipe:
         fitting = self._fit(weight, self.settings.epochs, validation)
         ndcg, blend = max(fitting.scores), None
         if self.run.blended:
-            signals = Signals(Trained(fitting.model, self.vocabulary, self.catalog), self.catalog)
+            signals = Signals(self.recommender(fitting), self.catalog)
             blend = fit_blend(signals, validation, self.seed)
             ndcg = validation.ndcg(Blend(signals, blend), controls_exposure=True)
         return fitting, Choice(
@@ -108,6 +108,10 @@ class Recipe:
         checkpoint = self.task.in_scratch(f"checkpoints/{weight}.safetensors")
         return Fitting(model, self.objective, weight, self.team, checkpoint)
 
+    def recommender(self, fitting: Fitting) -> Trained:
+        """The model with the weights that it has now."""
+        return Trained(fitting.model, self.vocabulary, self.catalog)
+
     def _fit(self, weight: float, epochs: int, validation: Validation | None = None) -> Fitting:
         fitting = self.fitting(weight)
         weights = self._preference_weights() if validation else (weight,)
@@ -115,8 +119,7 @@ class Recipe:
         def score() -> float:
             if validation is None:
                 return 0
-            model = Trained(fitting.model, self.vocabulary, self.catalog)
-            return validation.ndcg(model, self.run.blended)
+            return validation.ndcg(self.recommender(fitting), self.run.blended)
 
         def report(epoch: int) -> None:
             if self.team.rank == 0:

@@ -36,6 +36,7 @@ class Encoder(nn.Module):
             config=config,
             dtype=torch.float32,
             use_safetensors=True,
+            use_kernels=False,  # on CUDA, training would fetch them from the Hub
         )
         self.width: int = config.hidden_size
         self.tokens = min(settings.tokens, self.tokenizer.model_max_length)

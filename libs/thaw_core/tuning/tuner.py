@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from thaw_core import progress, tables
+from thaw_core.devices import has_bfloat16
 from thaw_core.hashing import rehash, seed_of
 from thaw_core.models.catalog import item_texts
 from thaw_core.settings import Backbone, Tune
@@ -62,6 +63,12 @@ class Tuner:
 
     def tune(self) -> None:
         """Tune the encoder, and commit it."""
+        self.fit()
+        if self.team.rank == 0:
+            self._commit()
+
+    def fit(self) -> None:
+        """Take the steps that the checkpoint, if there is one, does not hold."""
         done, is_leader = 0, self.team.rank == 0
         if self.checkpoint.exists():
             done, _ = checkpoints.resume(self.checkpoint, self.model, self.optimizer)
@@ -76,8 +83,6 @@ class Tuner:
                 progress.report(self.task, step + 1, self.steps, epoch)
             if is_leader and (step + 1) % CHECKPOINT_STEPS == 0:
                 checkpoints.save(self.checkpoint, self.model, self.optimizer, step + 1, {})
-        if is_leader:
-            self._commit()
 
     def _keys(self, rows: NDArray, step: int) -> NDArray[np.int64]:
         return rehash(rows, self.seed, step // self.per_epoch)
@@ -141,5 +146,4 @@ def _fastest_precision(device: str) -> torch.autocast:
     """Without instructions for it, bfloat16 is several times slower than float32."""
     if device == "cpu":
         return torch.autocast("cpu", enabled=torch.cpu.get_capabilities().get("avx512_bf16", False))
-    has_it = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast("cuda", torch.bfloat16, enabled=has_it)
+    return torch.autocast("cuda", torch.bfloat16, enabled=has_bfloat16(device))

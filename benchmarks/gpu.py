@@ -1,0 +1,139 @@
+"""Training, tuning and the transformers judge on one GPU, against this machine's CPU.
+
+python benchmarks/gpu.py
+
+It needs thaw_core alone and downloads nothing: the models have random weights, in the shapes of
+the real ones. Each line also gives a result that the devices should agree on.
+"""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+import numpy as np
+import torch
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from random_models import save_encoder, save_judge
+from toy import toy_split, training_task, tuning_task
+
+from thaw_core.devices import has_bfloat16
+from thaw_core.judges.engine import Prompt, start_engine
+from thaw_core.settings import Judge, Resources, Train
+from thaw_core.training.recipe import Recipe
+from thaw_core.training.team import Team
+from thaw_core.training.validation import Validation
+from thaw_core.tuning.tuner import Tuner
+
+CUDA = "cuda:0"
+DISTILBERT = {"vocab_size": 30522}
+SMOLLM3 = {"vocab_size": 128256}
+"""The other sizes of both are the defaults of their configuration classes."""
+
+
+@dataclass(frozen=True)
+class Work:
+    run: Callable[[int], object]
+    """Does round n. Round 0 warms up, and is not timed."""
+    amount: int
+    """What a round handles."""
+    result: Callable[[], str]
+
+
+def training(folder: Path, split: dict, run: str, train: dict, device: str, precision: str) -> Work:
+    settings = train | {"precision": precision}
+    task = training_task(Path(mkdtemp(dir=folder)), split, run, **settings)
+    recipe = Recipe(task, Team(device=device))
+    fitting, asked = recipe.fitting(0.1), Validation.read(split["moments"], recipe.catalog)
+
+    def result() -> str:
+        return f"NDCG {asked.ndcg(recipe.recommender(fitting), recipe.run.blended):.3f}"
+
+    def epoch(n: int) -> None:
+        fitting.run(n + 1, score=lambda: 0, report=lambda _: None)
+
+    return Work(epoch, int(recipe.catalog.column("events").sum()), result)
+
+
+def tuning(folder: Path, split: dict, model: str, method: str, device: str) -> Work:
+    tuner = Tuner(tuning_task(folder, split, model, method), Team(device=device))
+    rows = np.arange(tuner.settings.batch_texts)
+
+    def result() -> str:
+        tuner.model.eval()
+        loss, words, _ = tuner._losses(rows, 0)
+        return f"loss {loss.item() / words:.2f}"
+
+    tuner.model.train()
+    return Work(partial(tuner._step, batch=rows), len(rows), result)
+
+
+def judging(model: str, device: str, dtype: str) -> Work:
+    """The gpu profile's prompt: ten titles and two candidates, of 20 tokens each."""
+    judge = Judge(model=model, engine="transformers", dtype=dtype)
+    engine, replies = start_engine(judge, Resources(), gpus=int(device != "cpu")), []
+    prompt = Prompt("- a red tent, small\n" * 10, [" a blue stove, large", " a green lamp, light"])
+    return Work(
+        lambda _: replies.extend(engine.likelihoods([prompt])),
+        len(prompt.endings),
+        lambda: f"mean log-probability {np.mean(replies[-1].values):.2f}",
+    )
+
+
+def compare(
+    name: str, unit: str, rounds: int, ways: dict[str, Callable[[], Work]]
+) -> Iterator[str]:
+    """A line for each way, with its speed as a multiple of the first's."""
+    speeds = []
+    for way, start in ways.items():
+        torch.cuda.reset_peak_memory_stats()
+        work = start()
+        work.run(0)
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        for n in range(1, rounds + 1):
+            work.run(n)
+        torch.cuda.synchronize()
+        speeds.append(rounds * work.amount / (time.perf_counter() - started))
+        yield (
+            f"{name}, {way}: {speeds[-1]:,.1f} {unit}/s, {speeds[-1] / speeds[0]:.1f} times, "
+            f"{torch.cuda.max_memory_allocated() / 10**9:.1f} GB on the GPU, {work.result()}"
+        )
+        del work
+
+
+def measure(
+    folder: Path, scale: int, train: dict, encoder_sizes: dict, judge_sizes: dict
+) -> Iterator[str]:
+    split = toy_split(folder / "split", scale)
+    for run in ("sasrec-id", "default"):
+        start = partial(training, folder, split, run, train)
+        ways = {
+            "CPU": partial(start, "cpu", "float32"),
+            "GPU": partial(start, CUDA, "float32"),
+            "GPU, mixed": partial(start, CUDA, "mixed"),
+        }
+        yield from compare(f"train {run}", "events", 2, ways)
+    encoder = save_encoder(folder / "encoder", **encoder_sizes)
+    for method in ("ct", "varct"):
+        start = partial(tuning, folder, split, encoder, method)
+        ways = {"CPU": partial(start, "cpu"), "GPU": partial(start, CUDA)}
+        yield from compare(f"tune {method}", "texts", 8, ways)
+    half = "bfloat16" if has_bfloat16(CUDA) else "float16"
+    start = partial(judging, save_judge(folder / "judge", dtype=torch.bfloat16, **judge_sizes))
+    ways = {"CPU": partial(start, "cpu", "float32"), f"GPU, {half}": partial(start, CUDA, half)}
+    yield from compare("judge", "candidates", 4, ways)
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        sys.exit("torch finds no CUDA device, and a fake one has no speed to measure.")
+    print(f"{torch.cuda.get_device_name()}, against {torch.get_num_threads()} CPU threads")
+    with TemporaryDirectory() as temp:
+        for line in measure(Path(temp), 50, Train().model_dump(), DISTILBERT, SMOLLM3):
+            print(line, flush=True)
