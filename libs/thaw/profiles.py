@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from thaw_core.io.inferred import Inferred
 from thaw_core.io.rows import GUEST, RETURN
-from thaw_core.io.times import SMALL
+from thaw_core.io.times import is_counter
 
 _GAPS = ("items without a title", "events on unlisted items", "unavailable items")
 _EXPLAINED = {
@@ -38,7 +38,7 @@ def profile(counts: dict[str, int]) -> Iterator[str]:
         yield f"{counts['targets']:,} events are targets, the others history: see events.targets."
     elif "target types" not in counts and sum(n.startswith("rows of type") for n in counts) > 1:
         yield "No type is a known purchase, so each but returns is a target: see events.targets."
-    if counts.get("last event", 2**62) < SMALL * 10**6:
+    if is_counter(counts.get("last event")):
         yield "The times are small numbers, and are taken as seconds from 1970."
     yield from _inferences(Inferred.from_profile(counts))
 

@@ -49,17 +49,10 @@ def with_log_texts(items: DataFrame, rows: DataFrame) -> DataFrame:
     return joined.withColumns(texts | {"is_listed": is_listed}).select(*ITEM, "is_listed")
 
 
-def with_sales(items: DataFrame, events: DataFrame, given: DataFrame) -> DataFrame:
-    """Add the items that only the log has, and each item's `events` and `given` rows."""
-    rows = events.select("item_id", F.lit(False).alias("is_given")).union(
-        given.select("item_id", F.lit(True))
-    )
-    logged = rows.groupBy("item_id").agg(
-        F.count_if(~F.col("is_given")).alias("events"), F.count_if("is_given").alias("given")
-    )
-    return items.join(logged, "item_id", "full").fillna(
-        {"is_listed": False, "events": 0, "given": 0}
-    )
+def with_sales(items: DataFrame, sold: DataFrame, name: str) -> DataFrame:
+    """Add the items that only `sold` has, and as the column `name` each item's rows in it."""
+    logged = sold.groupBy("item_id").agg(F.count("*").alias(name))
+    return items.join(logged, "item_id", "full").fillna({"is_listed": False, name: 0})
 
 
 def with_first_seen(items: DataFrame, earlier: DataFrame | None, last_event: Column) -> DataFrame:

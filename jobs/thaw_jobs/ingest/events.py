@@ -1,6 +1,6 @@
 """The log's rows as events: their roles, their duplicates, and those of guests."""
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from thaw_core.io import ids
@@ -51,22 +51,34 @@ def with_roles(rows: DataFrame, roles: Events, guests: list[str]) -> DataFrame:
     )
 
 
-def deduplicated(rows: DataFrame) -> DataFrame:
-    """Select the rows of users and of guests, and mark duplicates. The first has all their ROLES.
+def sales(rows: DataFrame) -> DataFrame:
+    """The rows that count for their item: those that are kept so far, and those of guests."""
+    return rows.where(F.col("reason").isNull() | (F.col("reason") == GUEST))
 
-    Guests may buy the same item at the same moment, so theirs are numbered instead. A file that is
-    given again gets the same numbers.
-    """
+
+def grouped(sales: DataFrame) -> DataFrame:
+    """One row for each event, with the ROLES of all its `rows`. Guests' files stay apart."""
     is_guest = F.col("user_id").isNull()
-    apart = (F.when(is_guest, F.col(name)) for name in ("copy", "is_target"))
-    alike = Window.partitionBy(*EVENT, *apart).orderBy("event_type")
-    whole = alike.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
-    numbered = rows.where(F.col("reason").isNull() | (F.col("reason") == GUEST)).withColumns(
-        {"number": F.row_number().over(alike)} | {role: F.max(role).over(whole) for role in ROLES}
-    )
-    return numbered.withColumn(
-        "reason", F.coalesce("reason", F.when(F.col("number") > 1, DUPLICATE))
-    )
+    apart = (F.when(is_guest, F.col(name)).alias(f"{name}_apart") for name in ("copy", "is_target"))
+    roles = (F.max(role).alias(role) for role in ROLES)
+    alike = sales.groupBy(*EVENT, *apart).agg(*roles, F.count("*").alias("rows"))
+    return alike.select(*EVENT, *ROLES, "rows")
+
+
+def of_users(grouped: DataFrame) -> DataFrame:
+    return grouped.where(F.col("user_id").isNotNull())
+
+
+def of_guests(grouped: DataFrame) -> DataFrame:
+    """Guests may buy one item at one moment, so they are numbered: alike in a file given again."""
+    numbers = F.explode(F.sequence(F.lit(1), "rows")).alias("number")
+    return grouped.where(F.col("user_id").isNull()).select(*EVENT[1:], "is_target", numbers)
+
+
+def duplicates(grouped: DataFrame) -> DataFrame:
+    """Each of an event's rows but the first."""
+    reasons = F.explode(F.array_repeat(F.lit(DUPLICATE), (F.col("rows") - 1).cast("int")))
+    return of_users(grouped).where("rows > 1").select(*EVENT, reasons.alias("reason"))
 
 
 def hidden_rows(rows: DataFrame) -> DataFrame:
@@ -84,12 +96,27 @@ def merged(rows: DataFrame, flags: list[str], earlier: DataFrame | None) -> Data
     return rows.groupBy(EVENT).agg(*(F.max(name).alias(name) for name in flags))
 
 
-def count(events: DataFrame) -> dict[str, int]:
-    counts = events.agg(
+def count(grouped: DataFrame) -> dict[str, int]:
+    """Count the users' events. The last two counts are of the rows behind them, and of guests'."""
+    is_user = F.col("user_id").isNotNull()
+    users = grouped.groupBy("user_id").agg(
         F.count("*").alias("events"),
         F.count_if("is_target").alias("targets"),
-        F.count_distinct("user_id").alias("users"),
-        F.unix_micros(F.min("timestamp")).alias("first event"),
-        F.unix_micros(F.max("timestamp")).alias("last event"),
+        F.min("timestamp").alias("first"),
+        F.max("timestamp").alias("last"),
+        F.sum("rows").alias("rows"),
+    )
+
+    def total(name: str, among: Column = is_user) -> Column:
+        return F.coalesce(F.sum(F.when(among, F.col(name))), F.lit(0))
+
+    counts = users.agg(
+        total("events").alias("events"),
+        total("targets").alias("targets"),
+        F.count("user_id").alias("users"),
+        F.unix_micros(F.min(F.when(is_user, F.col("first")))).alias("first event"),
+        F.unix_micros(F.max(F.when(is_user, F.col("last")))).alias("last event"),
+        total("rows").alias("rows"),
+        total("rows", ~is_user).alias("guest rows"),
     )
     return counts.collect()[0].asDict()

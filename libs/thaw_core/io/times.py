@@ -211,6 +211,11 @@ class TimeReader:
         return int(number * _MICROS[unit] // 1)
 
 
+def is_counter(last_event: int | None) -> bool:
+    """Whether a log's times, by its last in microseconds, only number its events."""
+    return last_event is not None and last_event < SMALL * 10**6
+
+
 def with_time_of_day(dates: pa.Array, times: pa.Array) -> pa.Array:
     """Join a date column and a time column. A time that has a date of its own stands alone."""
     if pa.types.is_timestamp(times.type):
