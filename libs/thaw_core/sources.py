@@ -70,7 +70,8 @@ class Source(BaseModel, frozen=True):
             return False
         if found[0].state == self.state:  # as thaw 0.3 recorded it
             return False
-        return [line for each in found for line in _state(each, cache)] != self.state
+        with blaming(self.path):
+            return [line for each in found for line in _state(each, cache)] != self.state
 
 
 def describe(

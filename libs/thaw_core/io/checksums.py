@@ -34,7 +34,7 @@ def of_files(location: Location, files: list[fs.FileInfo], cache: Path | None) -
 
     Hashes are kept in `cache` under the inode's change time, which no program can set back.
     """
-    if location.is_remote:
+    if not isinstance(location.system, fs.LocalFileSystem):
         with ThreadPoolExecutor(tables.REQUESTS_AT_ONCE) as pool:
             return list(pool.map(partial(_tag, location), files))
     if cache is None or sum(file.size for file in files) < CACHED_FROM_BYTES:

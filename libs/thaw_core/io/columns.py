@@ -32,7 +32,10 @@ USUAL_NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
             *("event_timestamp", "event_date", "order_date", "purchase_date", "created_at", "ts"),
             *("invoice_date", "transaction_date"),
         ),
-        "event_type": ("event_type", "event", "event_name", "action", "behavior_type", "type"),
+        "event_type": (
+            *("event_type", "event", "event_name", "action", "behavior_type", "type"),
+            *("transaction_type", "interaction_type"),
+        ),
         "rating": ("rating", "overall", "stars"),
         "quantity": ("quantity", "qty", "lineitem_quantity", "order_quantity", "items.quantity"),
         "title": (
@@ -134,7 +137,7 @@ def match_columns(
         message = _message(kind, file, header, set(found.values()), missing, doubled)
         raise ColumnError(message, len(found) + len(doubled))
     if "timestamp" in found and not columns.timestamp:
-        found |= _date_and_time(found["timestamp"], header)
+        found |= _date_and_time(found["timestamp"], [*partitions, *header])
     return found
 
 
@@ -159,9 +162,12 @@ def _is_of_reviews(header: Sequence[str]) -> bool:
 
 
 def _date_and_time(name: str, header: Sequence[str]) -> dict[str, str]:
-    """Pair `Date` with `Time`, or `order_date` with `order_time`."""
+    """Pair `order_date` with `order_time`. A bare `time` may be a duration, so any date will do."""
     stem, names = plain(name)[:-4], {plain(other): other for other in header}
     date, time = names.get(f"{stem}date"), names.get(f"{stem}time")
+    if not date and plain(name) == "time":
+        usual = map(plain, USUAL_NAMES["interactions"]["timestamp"])
+        date = next((names[other] for other in usual if other in names.keys() - {"time"}), None)
     return {DATE: date, "timestamp": time} if date and time and name in (date, time) else {}
 
 

@@ -32,6 +32,9 @@ class CsvReader:
         self.header, self.delimiter = layout.header or (), layout.delimiter
         self.positions = {column: self.header.index(name) for column, name in columns.items()}
         self.is_quoted = quoting == "standard" or (layout.is_quoted and quoting is None)
+        # An unquoted comma in a title shifts the cells after it, perhaps just into a blank one. So
+        # a catalog's rows may end in spare delimiters only as its first row does.
+        self.most_cells = LINE_LENGTH if "timestamp" in columns else None
         self.dialect = csv.reader(
             [], delimiter=self.delimiter[0], skipinitialspace=True, strict=True
         ).dialect
@@ -40,7 +43,8 @@ class CsvReader:
         csv.field_size_limit(max(csv.field_size_limit(), LINE_LENGTH))
         number, width, delimiter = self.layout.header_line, len(self.header), self.delimiter
         is_quoted, pick = self.is_quoted, itemgetter(*self.positions.values(), 0)
-        first_name = self.header[0]
+        key = min(self.positions.values())
+        key_name = self.header[key].partition("#")[0]
         rows: list[tuple[str, ...]] = []
         numbers, malformed, size = list[int](), dict[int, str](), 0
         (lines,) = tee(islice(lines, number, None), 1)  # so that it can be copied, to look ahead
@@ -55,9 +59,11 @@ class CsvReader:
                     number, size = number + len(taken) - 1, size + len(line)
             else:
                 cells = line.rstrip("\r\n").split(delimiter)
+            if self.most_cells is None and line.strip():
+                self.most_cells = max(width, len(cells))
             if len(cells) != width and not (cells := self._fitted(cells)):
                 malformed[len(rows)], cells = line.rstrip("\r\n"), [""] * width
-            if first_name in cells[0] and self._is_header(cells):  # files joined end to end
+            if key_name in cells[key] and self._is_header(cells):  # files joined end to end
                 numbers.pop()
                 continue
             rows.append(pick(cells))
@@ -87,7 +93,8 @@ class CsvReader:
         """Pad a short row and trim a long one. Give no cells if values are left over."""
         width = len(self.header)
         is_remark = len(cells) == 1 and not re.fullmatch(r"[\w.-]*", cells[0].strip())
-        if not cells or is_remark or "".join(cells[width:]).strip():
+        left_over = cells if len(cells) > (self.most_cells or width) else cells[width:]
+        if not cells or is_remark or "".join(left_over).strip():
             return []
         return cells[:width] + [""] * (width - len(cells))
 

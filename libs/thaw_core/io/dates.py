@@ -13,6 +13,9 @@ Order = Literal["dmy", "mdy", "ymd"]
 NUMERIC_DATE = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?!\d)")
 """Three numbers, whose order the text does not tell."""
 _YEAR_FIRST = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?(?!\d)|(19|20)\d{6}[T ]")
+_CLOCK = re.compile(
+    r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:,?[ T](\d\d?)(:\d\d[\d:.]*)(?: ?([APap])[Mm])?)?"
+)
 _WITH_MONTH = re.compile(r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec")
 _ZONE = re.compile(
     r"(?:(?<=\d) ?|(?<=[APap][Mm]) )(?![AP]M\b)(?P<letters>[A-Z]{2,5})(?= \d{4}$|$)"
@@ -69,14 +72,12 @@ def _as_written(text: str, order: Order | None) -> datetime | None:
             return None
         part = dict(zip(order, map(int, numeric.groups()), strict=True))
         year = part["y"] if part["y"] > 99 else 1970 + (part["y"] - 70) % 100
-        clock = re.sub(r"^,? (?=\d:)", " 0", text[numeric.end() :])
-        text = f"{year}-{part['m']:02}-{part['d']:02}{clock}"
+        text = f"{year}-{part['m']:02}-{part['d']:02}{text[numeric.end() :]}"
     if is_year_first := bool(_YEAR_FIRST.match(text)):
         if re.match(r"\d{4}\D(1[3-9]|[2-9]\d)", text):  # dateutil would swap day and month
             return None
-        with suppress(ValueError):
-            if text[10:11] in ("", " ", "T"):
-                return datetime.fromisoformat(text)
+        with suppress(ValueError):  # dateutil takes fifty times as long
+            return datetime.fromisoformat(_as_iso(text))
     elif not _WITH_MONTH.search(text) or not (
         # 05-Jan-24 is a spreadsheet's, and day first. In 24 Jan 05 either could be the year.
         re.search(r"(?<![+\d])\d{4}", text) or re.match(r"\d\d?-\w{3}-\d\d", text)
@@ -93,6 +94,19 @@ def _as_written(text: str, order: Order | None) -> datetime | None:
     except (ValueError, ArithmeticError):
         return None
     return one if one == other else None
+
+
+def _as_iso(text: str) -> str:
+    """Rewrite 2024/1/31 2:30 PM as 2024-01-31T14:30."""
+    if not (found := _CLOCK.match(text)):
+        return text
+    year, month, day, hour, minutes, half = found.groups()
+    if half and int(hour) <= 12:
+        hour = int(hour) % 12 + 12 * (half in "Pp")
+    rest = text[found.end() :]
+    if rest and not minutes:
+        raise ValueError("fromisoformat would take any character for the T")
+    return f"{year}-{month:0>2}-{day:0>2}T{hour or 0:0>2}{minutes or ''}{rest}"
 
 
 def _offset(name: str | None, seconds: int | None) -> tzinfo | None:

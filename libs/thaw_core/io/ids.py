@@ -15,7 +15,16 @@ WITH_POINT = r"^(-?(?:0|[1-9]\d*))\.0+$"
 NO_VALUE = (r"\N", r"\\N", "NULL", "NaN", "<NA>", "#N/A", "(not set)", "(null)", "undefined")
 """What databases, pandas, spreadsheets and analytics tools write for a missing value."""
 GUESTS = (
-    *("N/A", "n/a", "(none)", "-", "?", "00000000-0000-0000-0000-000000000000"),
+    *(
+        "N/A",
+        "n/a",
+        "(none)",
+        "(unknown)",
+        "(not provided)",
+        "-",
+        "?",
+        "00000000-0000-0000-0000-000000000000",
+    ),
     *(
         spell(word)
         for word in ("guest", "anonymous", "unknown")

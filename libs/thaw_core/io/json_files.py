@@ -37,7 +37,7 @@ def first_names(path: str, layout: Layout, lines: Iterable[str], match: Match) -
         raise InputError(
             f"{path} has no readable row: save it with one JSON object on each line, as jq -c does."
         )
-    return tuple(sorted(paths))
+    return tuple(sorted(paths, key=lambda name: (len(paths[name]), name)))
 
 
 def read_batches(path: str, layout: Layout, lines: Iterable[str], match: Match) -> Iterator[Batch]:

@@ -17,7 +17,7 @@ MAX_EXPANSION = 250
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
-def unpacked(raw: pa.NativeFile, path: str) -> pa.NativeFile:
+def unpacked(raw: io.BufferedReader, path: str) -> io.BufferedReader:
     codec = CODECS.get(PurePosixPath(path).suffix.lower())
     return pa.CompressedInputStream(raw, codec) if codec else raw
 
@@ -32,7 +32,8 @@ def not_utf8(path: str, line: int) -> InputError:
 def read_lines(location: Location, path: str) -> Iterator[str]:
     """Each line with its end, which may be LF, CRLF or CR."""
     number = length = allowed = 0
-    with location.open_seekable(path) as raw:
+    # On an object store each read is a request.
+    with io.BufferedReader(location.open_seekable(path), 2**22) as raw:
         text = io.TextIOWrapper(unpacked(raw, path), "utf-8-sig", newline="")
         try:
             for number, line in enumerate(iter(partial(text.readline, LINE_LENGTH + 2), ""), 1):
@@ -54,5 +55,5 @@ def read_lines(location: Location, path: str) -> Iterator[str]:
             raise not_utf8(path, number + line_breaks + 1) from None
 
 
-def _allowance(raw: pa.NativeFile) -> int:
+def _allowance(raw: io.BufferedReader) -> int:
     return max(LINE_LENGTH, MAX_EXPANSION * raw.tell())

@@ -156,7 +156,7 @@ class RowChecker:
             "unreadable timestamp": times.is_null(),
             RETURN: pc.or_(
                 each_distinct(types, self._is_return, pa.bool_()).fill_null(False),
-                pc.and_(is_sale, pc.less(quantities, 0).fill_null(False)),
+                pc.and_not(pc.less(quantities, 0).fill_null(False), matches(types, "cart|basket")),
             ),
             NOTHING_SOLD: pc.and_(is_sale, pc.equal(quantities, 0)),
         }

@@ -33,7 +33,13 @@ _EPOCH_DAY = 25569
 _NUMBER = re.compile(r"[-+]?(\d{1,20}([.,]\d{1,20})?|\d\.\d{9,20}[eE]\+?\d\d?)", re.ASCII)
 _MONTH, _DAY = r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 _COMPACT = re.compile(rf"(19|20)\d\d{_MONTH}{_DAY}(\d{{4}}|\d{{6}}|\d{{9}})?")
-_COMPACT_HOUR = re.compile(rf"20[0-3]\d{_MONTH}{_DAY}([01]\d|2[0-3])")
+_HOUR = r"([01]\d|2[0-3])"
+_LONG_LOOKALIKES = {
+    "hours, as in 2024013109": f"20[0-3]\\d{_MONTH}{_DAY}{_HOUR}",
+    "times, as in 2401310930": f"2\\d{_MONTH}{_DAY}{_HOUR}([0-5]\\d){{1,2}}",
+    ".NET's ticks": r"6[34]\d{16}",
+}
+_LONG_LOOKALIKE = re.compile("|".join(_LONG_LOOKALIKES.values()))
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?%s)%s$"
 
 _DAYS = "a spreadsheet's day numbers"
@@ -46,7 +52,7 @@ _LOOKALIKES: dict[str, Callable[[str], object]] = {
     "dates, as in 31012024": re.compile(r"[0-3]?\d[0-3]\d(19|20)\d\d").fullmatch,
     "times of day, as in 93000": re.compile(r"([01]?\d|2[0-3])[0-5]\d[0-5]\d").fullmatch,
     "days since 1970": lambda text: 14_000 < float(text) <= _EPOCH_DAY,
-    "hours, as in 2024013109": _COMPACT_HOUR.fullmatch,
+    **{name: re.compile(pattern).fullmatch for name, pattern in _LONG_LOOKALIKES.items()},
 }
 """What a column of numbers may be other than Unix time, if each of them fits."""
 
@@ -197,7 +203,7 @@ class TimeReader:
                 local += timedelta(seconds=round((number - _EPOCH_DAY) * 86400))
                 return (local - _EPOCH) // _MICROSECOND if number > 1 else None
             return None
-        if size >= SMALL and not _COMPACT_HOUR.fullmatch(text):
+        if size >= SMALL and not _LONG_LOOKALIKE.fullmatch(text):
             found.has_real_times = True
         elif number > 0 and found.lookalikes:
             whole = text.removesuffix(".0")
@@ -218,11 +224,14 @@ def is_counter(last_event: int | None) -> bool:
 
 def with_time_of_day(dates: pa.Array, times: pa.Array) -> pa.Array:
     """Join a date column and a time column. A time that has a date of its own stands alone."""
-    if pa.types.is_timestamp(times.type):
-        return times
     dates, times = dates.cast(pa.string()), times.cast(pa.string())
+    # Where a time of day has to have a date, it gets the first of the calendar.
+    times = pc.replace_substring_regex(times, r"^(1970-01-01|1900-01-01|1899-12-3[01])[T ]", "")
     days = pc.replace_substring_regex(dates, r"[T ]0?0:00(:00(\.0+)?)?Z?$", "")
     is_clock = pc.and_not(matches(times, r"^\d\d?:\d\d"), matches(days, ":"))
-    is_whole = matches(times, r"^\d{8}|\d\D\d+\D\d{4}|\d{4}\D\d+\D\d|[A-Za-z].*\d{4}")
+    is_whole = matches(
+        times,
+        r"^\d{9}|^(19|20)\d{6}|^\d+[-/.]\d+[-/.]\d{4}|^\d{4}[-/.]\d+[-/.]\d|[A-Za-z]{3}.*\d{4}",
+    )
     joined = pc.binary_join_element_wise(days, times, " ")
     return pc.if_else(is_clock, joined, pc.if_else(is_whole, times, dates))

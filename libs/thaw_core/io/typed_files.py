@@ -106,5 +106,6 @@ def _converted(file: str, column: str, path: tuple[str, ...], values: pa.Array) 
                 "its values: export it again from its source, as int64, text or timestamps."
             )
     elif kind in _CAST_AS_THEY_ARE:
+        values.validate(full=True)  # that its text is UTF-8
         return values.cast(pa.string())
     return as_strings(dig(value, path[1:]) for value in values.to_pylist(maps_as_pydicts="lossy"))

@@ -64,11 +64,12 @@ def _names(value: object, depth: int = 8) -> Iterator[str]:
 
 
 def read_number(text: str) -> float | None:
-    """Read 4,5 as 4.5, and (2) and 2- as -2. Marks between thousands may distort the size."""
+    """Read 4,5 as 4.5, 3 pcs as 3, and (2) and 2- as -2. Of 1,500 only the sign is sure."""
     text = "".join(normalize("NFKC", text[:40]).split()).replace("\u2212", "-")
     text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", text).replace(",", ".")
     text = text.replace(".", "", text.count(".") - 1)
-    return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text) else None
+    found = re.fullmatch(r"([-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?)[A-Za-z]*", text)
+    return float(found[1]) if found else None
 
 
 def read_flag(text: str) -> bool | None:

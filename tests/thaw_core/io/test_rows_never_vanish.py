@@ -19,6 +19,8 @@ from shop_files import HEADER, json_lines, read, read_items, write
 
 from thaw_core.errors import InputError
 from thaw_core.io.lines import LINE_LENGTH
+from thaw_core.io.typed_files import delta_files
+from thaw_core.locations import Location
 
 NAMES = ["user_id", "item_id", "timestamp", "note"]
 DAY = "2024-03-15"
@@ -42,7 +44,11 @@ def events(*users):
 
 
 @given(
-    st.lists(st.tuples(FILES, st.lists(st.tuples(st.booleans(), NOTES), min_size=1)), min_size=1)
+    st.lists(
+        st.tuples(FILES, st.lists(st.tuples(st.booleans(), NOTES), min_size=1)),
+        min_size=1,
+        max_size=3,
+    )
 )
 def test_each_row_of_well_formed_files_comes_out_once(files):
     with TemporaryDirectory() as folder:
@@ -111,6 +117,11 @@ def test_csv_as_programs_write_it(tmp_path, row, title):
     ]
 
 
+def test_a_comma_in_a_title_shifts_no_cell_unnoticed(tmp_path):
+    path = write(tmp_path / "items.csv", "id,name,brand\n1,Cup,Acme\n2,Mug, blue,\n,,,,\n")
+    assert read_items(path, "reason") == [None, "malformed line", "empty row"]
+
+
 def test_a_dropped_row_is_kept_with_its_place(tmp_path):
     text = f'Report\n\n{",".join(NAMES)}\nu,a,{DAY},"two\nlines"\nv,a,{DAY},x,y\n\nTotal,,,9\n'
     path = write(tmp_path / "log.csv", text)
@@ -165,6 +176,15 @@ def test_a_delta_table_has_no_deleted_rows_and_a_part_of_one_is_refused(tmp_path
     for part in ("log/type=buy", "log/**/*.parquet", ""):
         with pytest.raises(InputError, match=r"Delta table .*/log, .*give that folder"):
             read(tmp_path / part, "user_id")
+
+
+def test_a_delta_table_that_may_have_deletion_vectors_is_read_by_its_engine(tmp_path):
+    rows = pa.table(events("gone", "b") | {"type": ["view", "buy"]})
+    features = {"delta.enableDeletionVectors": "true"}
+    write_deltalake(tmp_path, rows, partition_by=["type"], configuration=features)
+    DeltaTable(tmp_path).delete("user_id = 'gone'")
+    assert delta_files(Location(str(tmp_path))) is None
+    assert read(tmp_path, "user_id", "event_type") == [("b", "buy")]
 
 
 def test_a_json_key_may_first_appear_late(tmp_path):

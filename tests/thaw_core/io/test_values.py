@@ -91,6 +91,9 @@ def test_mongodbs_wrappers_are_opened_and_other_objects_are_no_ids(tmp_path):
         ("202407150830", {}),
         ("20240715083000", {}),
         ("1721032200", {}),
+        ("2024/7/15 8:30", {}),
+        ("2024-07-15 12:30 AM -0800", {}),
+        ("7/15/2024 12:30:00 PM +04:00", {}),
         ("1721032200000000000", {}),
         ("2024-07-15 04:30:00 EDT", {}),
         ("2024-07-15 10:30 CEST", {}),
@@ -131,6 +134,8 @@ def test_native_times(column):
         ([31012024, 1022024], "look like dates"),
         ([93000, 174500], "look like times of day"),
         ([2024013109], "look like hours"),
+        ([2401310930], "look like times, as in"),
+        ([638400000000000000], "ticks"),
         ([19800, 19801], "look like days since 1970"),
         ([0, 45322.5], "ingest.time_unit to days"),
         (pa.array([1.7e9], pa.float32()), "float32"),
@@ -169,12 +174,24 @@ def test_one_files_dates_show_the_order_of_anothers(tmp_path):
         (datetime(2024, 7, 15), "08:30", 8),
         ("2024-07-15", 1721032200, 8),
         ("2024-07-15", 83000, 0),
+        ("2024-07-15", datetime(1970, 1, 1, 8, 30), 8),
+        (date(2024, 7, 15), MOMENT, 8),
     ],
 )
 def test_a_date_column_and_a_time_column(tmp_path, day, clock, hour):
     columns = {"user": ["u"], "item": ["a"], "Order Date": [day], "Order Time": [clock]}
     found = read(write(tmp_path / "log.parquet", columns), "timestamp")
     assert found == [MOMENT.replace(hour=hour, minute=30 if hour else 0)]
+
+
+def test_a_time_that_is_a_duration_gives_way_to_any_date(tmp_path):
+    path = write(tmp_path / "log.csv", "user,item,time,created_at\nu,a,42,2024-07-15T08:30Z\n")
+    assert read(path, "timestamp") == [MOMENT]
+
+
+def test_a_negative_quantity_is_a_return_whatever_the_type_but_a_carts(tmp_path):
+    text = f"user,item,date,type,qty\nu,a,{DAY},Mugs,-1 pcs\nu,a,{DAY},remove_from_cart,-1\n"
+    assert read(write(tmp_path / "log.csv", text), "reason") == ["return", None]
 
 
 def test_returns_by_quantity_and_by_type(column):
