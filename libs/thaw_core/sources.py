@@ -163,12 +163,12 @@ def _groups(source: Source, location: Location, state: list[str], settings: Inge
 
 def _layout(source: Source, location: Location, path: str, settings: Ingest) -> Layout | None:
     layout = Layout(format=folders.format_of(location, path))
-    with location.open_seekable(path) as file:
-        if layout.format == "parquet":
+    if layout.format == "parquet":
+        with location.open_seekable(path) as file:
             header = tuple(typed_files.paths_in(pq.read_schema(file)))
-            source.match(settings, layout, path, header)
-            return Layout(format="parquet", header=header)
-        start = lines.unpacked(file, path).read(_START_BYTES)
+        source.match(settings, layout, path, header)
+        return Layout(format="parquet", header=header)
+    start = lines.read_start(location, path, _START_BYTES)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(
             f"{path} is a workbook or an archive, whatever its name: save it as CSV, or unpack it."

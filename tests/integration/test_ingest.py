@@ -11,6 +11,7 @@ from thaw.profiles import profile
 from thaw_core import tables
 from thaw_core.errors import InputError
 from thaw_core.io.inferred import Inferred
+from thaw_jobs.ingest.loading import SMALL_BYTES
 
 IDS = ["B00X", "007", "7", "1e5", "NA", "null"]
 NOON = 1400068800
@@ -206,6 +207,15 @@ def test_a_night_is_read_as_the_whole_log_was_and_nothing_counts_twice(orders, i
         Inferred.from_profile(tables.read_counts(t["profile"])) for t in (orders, found)
     )
     assert before == after
+
+
+def test_executors_read_a_large_log_and_a_copy_of_a_file_adds_no_guest(ingest, tmp_path):
+    rows = [f"{user},a,{NOON},{'x' * 2**21}\n" for user in ("u", "", "")]
+    paths = [write(tmp_path / f"{n}.csv", "user,item,time,note\n" + "".join(rows)) for n in "ab"]
+    assert sum(path.stat().st_size for path in paths) > SMALL_BYTES
+    found = ingest(paths, pa.table({"id": ["a"], "name": ["A"]}))
+    assert events_of(found) == [("u", "a", at(NOON))]
+    assert rows_of(found["guest_events"], "item_id", "number") == [("a", 1), ("a", 2)]
 
 
 def test_a_refresh_needs_no_catalog_and_keeps_the_ids_of_thaw_0_3(untidy, ingest, tmp_path):

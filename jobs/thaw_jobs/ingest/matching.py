@@ -65,7 +65,9 @@ def require_same_ids(
     if found.unlisted <= max(allowed, settings.max_unlisted * found.events):
         return
     name = catalog.path if catalog else "the stored catalog"
-    fix = f"{_fix(catalog, settings)}, or raise ingest.max_unlisted."
+    fix = (
+        f"{_fix(catalog, settings, found.unlisted == found.events)}, or raise ingest.max_unlisted."
+    )
     if found.unlisted == found.events:
         raise InputError(
             f"No item of the log is in {name} (the log has {found.example!r}, the catalog "
@@ -77,10 +79,10 @@ def require_same_ids(
     )
 
 
-def _fix(catalog: Source | None, settings: Ingest) -> str:
+def _fix(catalog: Source | None, settings: Ingest, is_none_listed: bool) -> str:
     if catalog is None:
         return "give those items with --items"
-    for group in catalog.groups:
+    for group in catalog.groups if is_none_listed else ():
         header = group.layout.header or ()
         used = catalog.match(settings, group.layout, [*group.files, ""][0], header)["item_id"]
         if others := other_item_columns(header, used):

@@ -3,7 +3,7 @@
 import ast
 import json
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -105,8 +105,8 @@ def dig(value: object, path: Sequence[str]) -> object:
     return dig(value.get(path[0]), path[1:]) if isinstance(value, dict) else None
 
 
-def one_row_for_each_item(batch: Batch) -> Batch:
-    """Unnest baskets. Another list of the same length, as of quantities, goes with the items."""
+def one_row_for_each_item(batch: Batch, shared: Collection[str]) -> Batch:
+    """Unnest lists of items. A list of the same length goes with them, unless it is `shared`."""
     if not pc.any(is_list := matches(batch["item_id"], r"^\s*\[")).as_py():
         return batch
     baskets = [
@@ -117,7 +117,11 @@ def one_row_for_each_item(batch: Batch) -> Batch:
     rows = [row for row, size in enumerate(sizes) for _ in range(max(size, 1))]
     spread = batch.take(pa.array(rows, pa.int64()))
     for name, values in batch.columns.items():
-        if values.type == pa.string() and pc.any(matches(values, r"^\s*\[")).as_py():
+        if (
+            name not in shared
+            and values.type == pa.string()
+            and pc.any(matches(values, r"^\s*\[")).as_py()
+        ):
             pairs = zip(values.to_pylist(), sizes, strict=True)
             spread.columns[name] = as_strings(e for pair in pairs for e in _entries(*pair))
     return spread

@@ -72,7 +72,7 @@ DATE = "date"
 _HINTS = {
     "user_id": ("user|cust|client|buyer|member|visitor|account|shopper|kund", "mail"),
     "item_id": ("sku|(item|prod|stock|art|variant).*(id|code|no|nr|num|ref)", "item|prod|art"),
-    "timestamp": ("time|date|datum|when|created|day",),
+    "timestamp": ("time|date|datum|when|created|day|ts$",),
     "title": ("title|titel|(item|prod).*name|label|desc", "name"),
     "event_type": ("type|event|action|kind",),
     "rating": ("rat|score|star",),

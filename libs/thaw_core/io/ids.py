@@ -1,17 +1,21 @@
 """Ids as their owners mean them: 17.0 is 17, and a guest is no user."""
 
+import re
 from dataclasses import dataclass
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from thaw_core.errors import InputError
-from thaw_core.io.batches import matches
+from thaw_core.io.batches import as_string, each_distinct, matches
 from thaw_core.settings import Ingest
 
 ID_LENGTH = 512
 WITH_POINT = r"^(-?(?:0|[1-9]\d*))\.0+$"
 """How pandas and databases write a whole number in a column of floats or decimals."""
+_EXACT_FLOAT = r"^(\d\.\d+E([7-9]|1[0-4])|\de\+0\d)$"
+"""How Java and R write one, with all its digits."""
 NO_VALUE = (r"\N", r"\\N", "NULL", "NaN", "<NA>", "#N/A", "(not set)", "(null)", "undefined")
 """What databases, pandas, spreadsheets and analytics tools write for a missing value."""
 GUESTS = (
@@ -40,6 +44,8 @@ def read_ids(
 ) -> pa.Array:
     """Give the ids, null where there is none. Raise if a spreadsheet has rounded one."""
     if not settings.exact_ids:
+        if matches(values, _EXACT_FLOAT).true_count:
+            values = each_distinct(values, _in_digits, pa.string())
         is_rounded = matches(values, r"^-?\d([.,]\d+)?[eE]\+\d\d$")
         if is_rounded.true_count:
             raise InputError(
@@ -53,6 +59,10 @@ def read_ids(
     missing = {*NO_VALUE, *((*GUESTS, *settings.guest_ids) if column == "user_id" else ())}
     missing -= set(settings.real_ids)
     return pc.if_else(pc.is_in(values, pa.array(missing, pa.string())), None, values)
+
+
+def _in_digits(text: str) -> str | None:
+    return as_string(Decimal(text)) if re.match(_EXACT_FLOAT, text, re.ASCII) else text
 
 
 @dataclass(frozen=True)
@@ -75,7 +85,8 @@ def is_guest(user: str, rows: int, others: OtherUsers, file: str) -> bool:
         if others.least_number is None or others.least_number > 100:
             return True
         is_huge = rows > max(others.most_rows, 10 * usual, others.rows / 50)
-        is_doubtful = is_huge or rows > 3 * others.most_rows
+        lead = 3 if others.most_rows > 3 * usual else 1.5  # in a long tail the first stands apart
+        is_doubtful = is_huge or rows > max(lead * others.most_rows, others.most_rows + 2)
     elif others.numbered == others.count:
         return True
     else:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -17,7 +18,7 @@ MAX_EXPANSION = 250
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
-def unpacked(raw: io.BufferedReader, path: str) -> io.BufferedReader:
+def _unpacked(raw: io.BufferedReader, path: str) -> io.BufferedReader:
     codec = CODECS.get(PurePosixPath(path).suffix.lower())
     return pa.CompressedInputStream(raw, codec) if codec else raw
 
@@ -29,12 +30,23 @@ def not_utf8(path: str, line: int) -> InputError:
     )
 
 
+def read_start(location: Location, path: str, size: int) -> bytes:
+    """Give the first bytes of the text. Raise now if the file's start unpacks too far."""
+    with location.open_seekable(path) as raw:
+        head = raw.read(LINE_LENGTH // MAX_EXPANSION)
+        with suppress(OSError):  # a usual file's head ends sooner
+            if len(_unpacked(pa.BufferReader(head), path).read(LINE_LENGTH)) == LINE_LENGTH:
+                raise _too_packed(path)
+        raw.seek(0)
+        return _unpacked(raw, path).read(size)
+
+
 def read_lines(location: Location, path: str) -> Iterator[str]:
     """Each line with its end, which may be LF, CRLF or CR."""
     number = length = allowed = 0
     # On an object store each read is a request.
     with io.BufferedReader(location.open_seekable(path), 2**22) as raw:
-        text = io.TextIOWrapper(unpacked(raw, path), "utf-8-sig", newline="")
+        text = io.TextIOWrapper(_unpacked(raw, path), "utf-8-sig", newline="")
         try:
             for number, line in enumerate(iter(partial(text.readline, LINE_LENGTH + 2), ""), 1):
                 if (size := len(line)) > LINE_LENGTH + 1:
@@ -45,10 +57,7 @@ def read_lines(location: Location, path: str) -> Iterator[str]:
                     )
                 length += size
                 if length > allowed and length > (allowed := _allowance(raw)):
-                    raise InputError(
-                        f"{path} unpacks to more than {MAX_EXPANSION} times its size, which is "
-                        "thaw's limit: check that it holds real rows, and if so give it unpacked."
-                    )
+                    raise _too_packed(path)
                 yield line
         except UnicodeDecodeError as error:
             line_breaks = error.object.count(b"\n", 0, error.start)
@@ -57,3 +66,10 @@ def read_lines(location: Location, path: str) -> Iterator[str]:
 
 def _allowance(raw: io.BufferedReader) -> int:
     return max(LINE_LENGTH, MAX_EXPANSION * raw.tell())
+
+
+def _too_packed(path: str) -> InputError:
+    return InputError(
+        f"{path} unpacks to more than {MAX_EXPANSION} times its size, which is thaw's limit: "
+        "check that it holds real rows, and if so give it unpacked."
+    )

@@ -14,7 +14,13 @@ import pyarrow.compute as pc
 from thaw_core.io import batches, ids, values
 from thaw_core.io.batches import Batch, each_distinct, matches
 from thaw_core.io.columns import DATE, LOG_TEXTS, Kind, plain
-from thaw_core.io.times import TimeFindings, TimeReader, TimeRules, with_time_of_day
+from thaw_core.io.times import (
+    TimeFindings,
+    TimeReader,
+    TimeRules,
+    with_time_of_day,
+    without_placeholders,
+)
 from thaw_core.schemas import TIME
 from thaw_core.settings import PURCHASES, Events, Ingest
 
@@ -50,6 +56,7 @@ SCHEMAS: dict[Kind, pa.Schema] = {
 _SPACE = " \t\r\n\xa0\ufeff\0"
 _BLANK = pa.array([*ids.NO_VALUE, "N/A", "n/a", "nan", "NaT", "#REF!", "#VALUE!", "#DIV/0!"])
 _NOT_GIVEN = r"(?i)^(na|null|none|nil|-+|\?|tb[acd]|unknown|0000-00-00.*)$"
+_NO_ENTRY = r"^\[\s*\]$"
 _RETURNS = re.compile(
     r"(order|product|item|purchase|sales?|partial(ly)?|full)*"
     r"(refund(s|ed)?|return(s|ed)?|cancel(l?ed|l?ation)?|chargeback|creditnote)"
@@ -116,8 +123,8 @@ class RowChecker:
 
     def check(self, batch: Batch, **of_the_file: object) -> pa.Table:
         """Give rows of the kind's schema. `of_the_file` are the columns that never vary."""
-        if self.kind == "interactions":
-            batch = batches.one_row_for_each_item(batch)
+        of_all_variants = ("categories", "description", "image") if self.kind == "items" else ()
+        batch = batches.one_row_for_each_item(batch, of_all_variants)
         batch.columns = {name: _trimmed(column) for name, column in batch.columns.items()}
         is_empty = reduce(pc.and_, (column.is_null() for column in batch.columns.values()))
         columns, faults = (self._events if self.kind == "interactions" else self._items)(batch)
@@ -143,11 +150,12 @@ class RowChecker:
             written = with_time_of_day(batch[DATE], written)
         # A row of totals or of units says nothing of how the times are written.
         times, is_unordered = self.times.read(pc.if_else(items.is_valid(), written, None))
+        times = without_placeholders(times)
         types = self._types(batch)
         is_sale = pc.or_(types.is_null(), _among(types, events.targets or PURCHASES))
         quantities = self._optional(batch, "quantity", values.read_number, pa.float64())
         faults = {
-            NO_ITEM: pc.or_(matches(items, r"^\[\s*\]$"), pc.and_not(items.is_null(), is_sale)),
+            NO_ITEM: pc.or_(matches(items, _NO_ENTRY), pc.and_not(items.is_null(), is_sale)),
             TOTAL: pc.and_(_is_total(batch), times.is_null()),
             "no item_id": items.is_null(),
             **item_faults,
@@ -199,7 +207,7 @@ class RowChecker:
         }
         faults = {
             TOTAL: pc.and_(_is_total(batch), pc.or_(items.is_null(), columns["title"].is_null())),
-            NO_ITEM: pc.and_(items.is_null(), is_variant),
+            NO_ITEM: pc.or_(matches(items, _NO_ENTRY), pc.and_(items.is_null(), is_variant)),
             "no item_id": items.is_null(),
             **item_faults,
             AMBIGUOUS: is_unordered,

@@ -30,7 +30,9 @@ _MICROS: dict[str | None, int | Decimal] = {
 _EPOCH_DAY = 25569
 """A spreadsheet's number for 1970-01-01."""
 # Not 1.40007E+09, which is what a spreadsheet leaves of a time: its last digits are gone.
-_NUMBER = re.compile(r"[-+]?(\d{1,20}([.,]\d{1,20})?|\d\.\d{9,20}[eE]\+?\d\d?)", re.ASCII)
+_NUMBER = re.compile(
+    r"[-+]?(\d{1,20}([.,]\d{1,20})?|\d\.(\d{9,20}[eE]\+|\d{1,20}[eE])\d\d?)", re.ASCII
+)
 _MONTH, _DAY = r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 _COMPACT = re.compile(rf"(19|20)\d\d{_MONTH}{_DAY}(\d{{4}}|\d{{6}}|\d{{9}})?")
 _HOUR = r"([01]\d|2[0-3])"
@@ -220,6 +222,13 @@ class TimeReader:
 def is_counter(last_event: int | None) -> bool:
     """Whether a log's times, by its last in microseconds, only number its events."""
     return last_event is not None and last_event < SMALL * 10**6
+
+
+def without_placeholders(times: pa.Array) -> pa.Array:
+    """Among real times, the very start of 1900 or 1970 is a database's way to write no time."""
+    if is_counter(pc.max(times).value):
+        return times
+    return pc.if_else(pc.is_in(times, pa.array([_EARLIEST, _EPOCH], TIME)), None, times)
 
 
 def with_time_of_day(dates: pa.Array, times: pa.Array) -> pa.Array:

@@ -23,7 +23,9 @@ _FORMATTING = re.compile(
 # A title may well speak of a <script> or a {placeholder}, and a description is a web page.
 _OF_A_PAGE = re.compile(
     r"<(script|svg|head|noscript)\b.*?(?:</\1\s*>|\Z)|<[/!?]?[a-z][\w:-]*+(?:\s[^<>]*+|/)?>"
-    r"|(?:(?<![^\s}>])[.#@][a-z][^{}<]{0,200}+|\b\w{1,10} ?)?\{\s*+[a-z-]++\s*+:[^{}]*+\}"
+    r"|@media\b[^{}<]{0,200}+\{"
+    r"|(?:(?<![^\s{}>])(?:[.#@][a-z]|(?:body|div|h\d|img|li|table|td|ul)(?=[.#:]|\s*\{)|[ap](?=\s*\{))"
+    r"[^{}<]{0,200}+)?\{\s*+[a-z-]++\s*+:[^{}]*+\}[\s}]*+"
     r"|(?<![\w+/])[a-z\d+/]{120,}+=*",
     re.IGNORECASE | re.DOTALL,
 )

@@ -21,6 +21,8 @@ from thaw_core.errors import InputError
 from thaw_core.io.lines import LINE_LENGTH
 from thaw_core.io.typed_files import delta_files
 from thaw_core.locations import Location
+from thaw_core.settings import Ingest
+from thaw_core.sources import describe
 
 NAMES = ["user_id", "item_id", "timestamp", "note"]
 DAY = "2024-03-15"
@@ -221,16 +223,23 @@ def test_a_deeply_nested_line_is_one_broken_row(tmp_path, depth):
 @pytest.mark.parametrize(
     ("name", "row", "count", "cause"),
     [
-        ("log.csv.gz", "x,y\n", 5_000_000, "of the first 131,072 rows"),
+        ("log.csv.gz", "x,y\n", 5_000_000, "unpacks to more than 250 times"),
         ("log.csv", "x y\n", 300_000, "of the first 131,072 rows"),
-        ("log.csv.gz", f"u,a,{DAY},{' ' * 999}\n", 30_000, "unpacks to more than 250 times"),
         ("log.csv", "x", LINE_LENGTH + 9, "Line 3 .* more than 8 MB"),
     ],
-    ids=["gzipped", "plain", "valid", "long"],
+    ids=["gzipped", "plain", "long"],
 )
 def test_junk_is_refused_before_its_end(tmp_path, name, row, count, cause):
     with pytest.raises(InputError, match=cause):
         read(write(tmp_path / name, f"{HEADER}u,a,{DAY}\n{row * count}"), "reason")
+
+
+def test_a_file_that_unpacks_too_far_only_after_its_start_is_refused(tmp_path):
+    start = "".join(f"{UUID(int=n * 7**30)},a,{DAY}\n" for n in range(3000))
+    path = write(tmp_path / "log.csv.gz", HEADER + start + f"u,a,{DAY},{' ' * 9999}\n" * 5000)
+    describe("interactions", path, Ingest())
+    with pytest.raises(InputError, match="unpacks to more than 250 times"):
+        read(path, "reason")
 
 
 def test_a_file_that_is_cut_short_or_not_utf8_is_refused(tmp_path):

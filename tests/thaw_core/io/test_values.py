@@ -39,6 +39,7 @@ def column(tmp_path):
     [
         (["17", "17.0", "17.000", "007", "1.10", "1e5"], ["17", "17", "17", "007", "1.10", "1e5"]),
         ([r"\N", "NULL", "(not set)", "", "Guest", "NA", "0"], [*[None] * 5, "NA", "0"]),
+        (["1.2345678E7", "1e+05"], ["12345678", "100000"]),
         (pa.array([17.0, float("nan"), None]), ["17", None, None]),
         (pa.array([Decimal(170)], pa.decimal128(38, 10)), ["170"]),
         (pa.array([KEY.bytes], pa.uuid()), [str(KEY)]),
@@ -70,7 +71,7 @@ def test_a_doubtful_user_is_judged_by_the_others():
     assert is_guest("0", 1, named, "log") and is_guest("0", 1, OtherUsers(9, 9, 1, 9, 12000), "log")
     assert is_guest("NA", 1, from_one, "log") and is_guest("-1", 1, from_one, "log")
     assert not is_guest("0", 25, from_one, "log") and not is_guest("null", 6, named, "log")
-    for user, others in (("0", from_one), ("null", named)):
+    for user, others in (("0", from_one), ("0", OtherUsers(50, 1500, 32, 50, 1)), ("null", named)):
         with pytest.raises(InputError, match=r"ingest.guest_ids.*ingest.real_ids"):
             is_guest(user, 55, others, "log")
 
@@ -91,6 +92,7 @@ def test_mongodbs_wrappers_are_opened_and_other_objects_are_no_ids(tmp_path):
         ("202407150830", {}),
         ("20240715083000", {}),
         ("1721032200", {}),
+        ("1.7210322E9", {}),
         ("2024/7/15 8:30", {}),
         ("2024-07-15 12:30 AM -0800", {}),
         ("7/15/2024 12:30:00 PM +04:00", {}),
@@ -155,7 +157,7 @@ def test_times_that_would_need_a_guess_are_refused(column, values, cause):
 def test_small_numbers_are_a_counter_only_by_themselves(column):
     assert [t.timestamp() for t in column("timestamp", [1, 2, 2024])] == [1, 2, 2024]
     assert column("timestamp", [2024], time_unit="s")[0].timestamp() == 2024
-    for stray in (0, -1, 2024):
+    for stray in (0, -1, 2024, "1970-01-01 00:00:00", "1900-01-01"):
         assert column("timestamp", [stray, 1721032200]) == [None, MOMENT]
 
 
@@ -217,6 +219,7 @@ def test_returns_by_quantity_and_by_type(column):
         (f"<style>{'p{margin:0}' * 200}</style><section>Digs.</section>", "Digs."),
         (f'<img src="data:image/png;base64,{"QUJD" * 900}">Digs.', "Digs."),
         (".box td{color:red;top:0} Digs. <script>let a = 1</script><!-- x -->", "Digs."),
+        ("@media (min-width: 9px) { div.a { top: 0 } } p{top:0} Digs.", "Digs."),
         ("Digs 3 < 4 beds &amp; more", "Digs 3 < 4 beds & more"),
         (r"\N", None),
     ],
@@ -247,6 +250,16 @@ def test_a_bad_optional_value_is_blank_and_its_item_stays(tmp_path):
     with pytest.raises(InputError, match=r"3 of the 3 values.*ingest.columns.launched_at=''"):
         read_items(path, "reason")
     assert read_items(path, "reason", columns={"launched_at": ""}) == [None] * 3
+
+
+def test_each_nested_variant_is_an_item(tmp_path):
+    product = {"title": "Cap", "category": ["Hats", "Wool"], "sizes": [{"sku": 1}, {"sku": 2}]}
+    path, columns = (
+        write(tmp_path / "a.jsonl", json.dumps(product)),
+        {"catalog_item_id": "sizes.sku"},
+    )
+    found = read_items(path, "item_id", "categories", columns=columns)
+    assert found == [("1", "Hats, Wool"), ("2", "Hats, Wool")]
 
 
 def test_a_variant_has_its_products_texts(tmp_path):
