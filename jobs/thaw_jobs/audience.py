@@ -2,71 +2,87 @@
 
 from datetime import datetime
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from thaw_core.settings import Serving, Split
 from thaw_core.tasks import Task
 from thaw_jobs import delta
+from thaw_jobs.catalog import Clock, count_votes, make_catalog, runaway_items
 from thaw_jobs.moments import PROBES, seen_items
-from thaw_jobs.split import Cut, find_cut, make_catalog, with_hidden
-from thaw_jobs.timeline import keyed, uniform
+from thaw_jobs.split import with_hidden
+from thaw_jobs.timeline import Span, keyed, uniform
 
 _NEVER = "9999-01-01"
 
 
 def run(spark: SparkSession, task: Task) -> None:
     serving, split = Serving(**task.params["serving"]), Split(**task.params["split"])
-    seed, now = task.params["seed"], F.lit(datetime.fromisoformat(task.params["now"]))
-    events, hidden, items = (
-        delta.read(spark, task, name) for name in ("interactions", "hidden", "items")
+    seed, now = task.params["seed"], datetime.fromisoformat(task.params["now"])
+    events, hidden, guests, items = (
+        delta.read(spark, task, name)
+        for name in ("interactions", "hidden", "guest_events", "items")
     )
-    # One event from a clock that is wrong would make all others old.
-    dated = events.withColumn("timestamp", F.least("timestamp", now))
-    cut = find_cut(dated, None, is_final=True)
-    catalog = todays_catalog(items, dated, cut, now, serving, seed).cache()
+    votes = count_votes(events, guests).cache()
+    runaways = runaway_items(votes)
+    clock, end = Clock.at_end(votes, runaways, now), Span.of(votes, now).last
+    catalog = make_catalog(items, votes, clock, seed)
+    catalog = todays_catalog(catalog, clock, end, F.lit(now), serving).cache()
     numbered = events.join(catalog.select("item_id", "item"), "item_id")
     users = histories(with_hidden(numbered, hidden, catalog), split).cache()
-    draw = uniform(keyed(seed, "draw", "user_id"))
     moments = users.where(F.size("history") > 0).withColumns(
         {
-            "timestamp": now,
-            "draw": draw,
-            "is_probe": draw < PROBES / users.count(),
+            "timestamp": F.lit(now),
+            "draw": uniform(keyed(seed, "draw", "user_id")),
             "targets": F.array().cast("array<int>"),
         }
     )
+    hits = (
+        catalog.where(F.col("item_id").isin(runaways)).select("item").collect() if runaways else []
+    )
     delta.write(task, "catalog", catalog)
-    delta.write(task, "moments", moments, by="draw")
+    delta.write(task, "moments", with_probes(moments, [row.item for row in hits], seed), by="draw")
     delta.write(task, "strangers", users.where(F.size("history") == 0).drop("history"))
 
 
+def with_probes(moments: DataFrame, runaways: list[int], seed: int) -> DataFrame:
+    """Mark the users on whose lists exposure is calibrated.
+
+    A crowd that came for one bestseller must not set it for everyone else. So users with the same
+    history count once, and those whose history is half runaway items only if there are no others.
+    """
+    is_crowd = 2 * F.size(F.filter("history", lambda item: item.isin(runaways))) >= F.size(
+        "history"
+    )
+    distinct = moments.groupBy("history").agg(F.min("user_id").alias("user_id"))
+    order = is_crowd, keyed(seed, "probe", "user_id")
+    sample = distinct.orderBy(*order).limit(PROBES).select("user_id", is_crowd.alias("is_crowd"))
+    is_probe = F.col("is_crowd") == F.min("is_crowd").over(Window.partitionBy())
+    probes = F.broadcast(sample.select("user_id", is_probe.alias("is_probe")))
+    return moments.join(probes, "user_id", "left").fillna({"is_probe": False})
+
+
 def todays_catalog(
-    items: DataFrame, events: DataFrame, cut: Cut, now: Column, serving: Serving, seed: int
+    catalog: DataFrame, clock: Clock, end: int, now: Column, serving: Serving
 ) -> DataFrame:
     """Later stages treat as cold what is *new* here, and list nothing before its `launched_at`."""
-    first_events = events.groupBy("item_id").agg(F.min("timestamp").alias("first_event"))
     start = F.unix_micros(F.coalesce("launched_at", F.least("first_event", "first_seen")))
-    is_new = (cut.micros - start <= serving.new_days * 86400 * 10**6) & (
-        F.col("events") < serving.new_events
+    is_new = (end - start <= serving.new_days * 86400 * 10**6) & (
+        F.col("users") < serving.new_events
     )
     is_listable = (
         F.col("is_listed")
         & F.coalesce("is_available", F.lit(True))
         & (F.coalesce("launched_at", now) <= now)
     )
-    age = F.greatest("age", (cut.micros - start) / cut.median_age)
-    return (
-        make_catalog(items, events, cut, seed)
-        .join(first_events, "item_id", "left")
-        .withColumns(
-            {
-                "is_cold": is_new,
-                "is_listable": is_listable,
-                "launched_at": F.when(~is_listable, F.lit(_NEVER).cast("timestamp")),
-                "age": F.when(is_new, 0.0).when(F.col("events") > 0, F.col("age")).otherwise(age),
-            }
-        )
+    age = F.when(F.col("events") > 0, F.col("age")).otherwise(clock.age(start))
+    return catalog.withColumns(
+        {
+            "is_cold": is_new,
+            "is_listable": is_listable,
+            "launched_at": F.when(~is_listable, F.lit(_NEVER).cast("timestamp")),
+            "age": F.when(is_new, 0.0).otherwise(age),
+        }
     )
 
 

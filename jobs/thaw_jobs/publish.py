@@ -1,4 +1,4 @@
-"""Publish: each user's top N in one commit, unless the lists would shrink a lot."""
+"""Publish: each user's top N, and the other tables that the release stage then makes public."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -11,34 +11,36 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from thaw_core import tables
-from thaw_core.errors import InputError
-from thaw_core.exposure import Boost, boost_for
+from thaw_core.exposure import Boost, Mixer, boost_for
 from thaw_core.ragged import Ragged
 from thaw_core.runs import RUNS
 from thaw_core.serving import LISTS, Lister, serving_boost
 from thaw_core.settings import Exposure, Serving
 from thaw_core.shortlists import tops_of
 from thaw_core.tasks import Task
+from thaw_core.topk import NO_ITEM
 from thaw_jobs import delta
 from thaw_jobs.curves import CURVES, Probes, operating_point
 
 
 def run(spark: SparkSession, task: Task) -> None:
     serving = Serving(**task.params["serving"])
-    columns = ["item", "item_id", "is_cold", "is_listable", "events", "recent_events"]
+    columns = ["item", "item_id", "is_cold", "is_listable", "events", "users", "recent_events"]
     catalog = tables.read(task.inputs["catalog"], columns).sort_by("item")
     new_items = len(catalog.filter(pc.field("is_cold") & pc.field("is_listable")))
-    level, boost = exposure(task, Probes(delta.read(spark, task, "shortlists")), new_items)
+    probes = Probes(delta.read(spark, task, "shortlists"))
+    level, boost = exposure(task, probes, new_items)
     lister = Lister(catalog)
     rows = recommendations(spark, task, lister, boost, serving.k).cache()
     found = rows.agg(F.count_if(F.col("rank") == 1), F.count("*"), F.count_if("is_new"))
     users, slots, new_slots = found.collect()[0]
-    require_coverage(task, users, slots, serving)
     delta.write(task, "recommendations", rows)
     tables.write(task, "fallback", lister.fallbacks([np.empty(0)], serving.k)[1])
     tables.write(task, "item_vectors", item_vectors(task, catalog, boost))
     summary = {"users": users, "slots": slots, "k": serving.k, "new_items": new_items}
     summary |= {"new_share": new_slots / max(1, slots), "level": level} | asdict(boost)
+    lists, is_new = Mixer(*probes.tops).lists(boost)
+    summary["typical_new_share"] = int(is_new.sum()) / max(1, int((lists != NO_ITEM).sum()))
     tables.write(task, "published", pa.Table.from_pylist([summary]))
 
 
@@ -75,19 +77,6 @@ def recommendations(
         for name in ("shortlists", "strangers")
     )
     return known.union(strangers)
-
-
-def require_coverage(task: Task, users: int, slots: int, serving: Serving) -> None:
-    """A catalog that is nearly all withdrawn still gives each user an item, so slots count too."""
-    earlier = tables.latest(task.outputs["published"])
-    for old in tables.read(earlier).to_pylist() if earlier else ():
-        expected = old["slots"] * min(1, serving.k / old["k"])
-        if users < serving.min_coverage * old["users"] or slots < serving.min_coverage * expected:
-            raise InputError(
-                f"The new lists would give {users:,} users {slots:,} items, where the old ones "
-                f"give {old['users']:,} users {old['slots']:,}, so the old ones are kept: check "
-                "the files, or lower serving.min_coverage."
-            )
 
 
 def item_vectors(task: Task, catalog: pa.Table, boost: Boost) -> pa.Table:

@@ -4,8 +4,7 @@ A validation split is the same again, on the training events of the split that i
 A final split, for serving, trains on every event and has no query.
 """
 
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
@@ -15,57 +14,49 @@ from thaw_core.errors import InputError
 from thaw_core.settings import Split
 from thaw_core.tasks import Task
 from thaw_jobs import delta
+from thaw_jobs.catalog import MAX_REPEATS, Clock, count_votes, make_catalog, runaway_items
 from thaw_jobs.moments import probes, query_moments
-from thaw_jobs.timeline import in_order, keyed, time_at, uniform
+from thaw_jobs.timeline import as_datetime, as_micros, in_order, keyed, time_at, uniform
 
 TRAIN_TENTHS = 7
-RECENT_HALF_LIFE = 1 / 16
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-@dataclass(frozen=True)
-class Cut:
-    micros: int
-    train_events: int
-    median_age: int
-    """Of a training event. Ages are measured in this unit, so they suit a log of any span."""
-
-    @property
-    def time(self) -> Column:
-        return F.timestamp_micros(F.lit(self.micros))
-
-    @property
-    def age(self) -> Column:
-        return (self.micros - F.unix_micros("timestamp")) / self.median_age
 
 
 def run(spark: SparkSession, task: Task) -> None:
     settings, seed = Split(**task.params["split"]), task.params["seed"]
-    events, hidden, items = (
-        delta.read(spark, task, name) for name in ("interactions", "hidden", "items")
+    events, hidden, guests, items = (
+        delta.read(spark, task, name)
+        for name in ("interactions", "hidden", "guest_events", "items")
     )
     is_validation, is_final = "served" in task.inputs, task.params.get("is_final", False)
     if is_validation:
         end = F.timestamp_micros(F.lit(tables.read_counts(task.inputs["served"])["cut"]))
-        events = events.where(F.col("timestamp") < end)
-        items = items_known_by(items, events, end)
+        events, guests = (rows.where(F.col("timestamp") < end) for rows in (events, guests))
+        items = items_known_by(items, events.select("item_id").union(guests.select("item_id")), end)
     events = events.cache()
-    cut = find_cut(events, None if is_validation else settings.cut, is_final)
-    catalog = make_catalog(items, events, cut, seed).cache()
+    micros = find_cut(events, None if is_validation else settings.cut, is_final)
+    cut = F.timestamp_micros(F.lit(micros))
+    is_before = F.lit(True) if is_final else F.col("timestamp") < cut
+    votes = count_votes(events.where(is_before), guests.where(is_before)).cache()
+    runaways = runaway_items(votes)
+    if is_final:
+        clock = Clock.at_end(votes, runaways, datetime.now(UTC))
+    else:
+        clock = Clock.at(micros, votes, runaways)
+    catalog = make_catalog(items, votes, clock, seed).cache()
     ordered = in_order(events, seed).join(catalog.select("item_id", "item"), "item_id").cache()
-    train = ordered.where(F.col("timestamp") < cut.time)
+    train = ordered.where(F.col("timestamp") < cut)
     everything = with_hidden(ordered, hidden, catalog)
     tested = tested_events(everything, catalog, cut, settings, seed).cache()
-    counts = count(train, tested, catalog, cut)
+    counts = {"cut": micros} | count(train, tested, catalog)
     if not is_validation and not is_final:
         refuse_if_empty(counts)
     queries = tested.where("reason is null")
     asks = is_sampled(settings, seed)  # so that no other user's histories are built
     moments = query_moments(
         ordered.where(asks), everything.where(asks), queries, settings
-    ).unionByName(probes(train, catalog, cut.time, settings, seed))
+    ).unionByName(probes(train, catalog, cut, settings, seed))
     delta.write(task, "catalog", catalog)
-    delta.write(task, "sequences", sequences(train, cut, settings.max_history, seed), by="key")
+    delta.write(task, "sequences", sequences(train, clock, settings.max_history, seed), by="key")
     delta.write(task, "queries", queries.drop("reason"))
     delta.write(task, "non_queries", tested.where("reason is not null"))
     # Workers read a range of `draw`, and with it whole users.
@@ -81,48 +72,27 @@ def items_known_by(items: DataFrame, events: DataFrame, end: Column) -> DataFram
     return items.join(sold, "item_id", "left").where(known).drop("has_event")
 
 
-def find_cut(events: DataFrame, given: datetime | None, is_final: bool) -> Cut:
+def find_cut(events: DataFrame, given: datetime | None, is_final: bool) -> int:
+    """The cut, in microseconds."""
+    if given and not is_final:
+        return as_micros(given)
     micros = F.unix_micros("timestamp")
     total, first, last = events.agg(F.count("*"), F.min(micros), F.max(micros)).collect()[0]
-    if is_final:
-        cut = last + 1
-    elif given:
-        cut = (given - _EPOCH) // timedelta(microseconds=1)
-    else:
-        cut = time_at(events, TRAIN_TENTHS * total // 10, first, last)
-    before = events.where(micros < cut).count()
-    median = time_at(events, before // 2, first, last) if before else cut - 1
-    return Cut(cut, before, cut - median)
+    return last + 1 if is_final else time_at(events, TRAIN_TENTHS * total // 10, first, last)
 
 
-def make_catalog(items: DataFrame, events: DataFrame, cut: Cut, seed: int) -> DataFrame:
-    """Every candidate, numbered in hash order, with its popularity as of the cut."""
-    # Whole numbers add up to the same sum in any order.
-    recent = F.sum(F.round(F.pow(0.5, cut.age / RECENT_HALF_LIFE) * 10**6).cast("long")) / 10**6
-    sales = (
-        events.where(F.col("timestamp") < cut.time)
-        .groupBy("item_id")
-        .agg(
-            F.count("*").alias("events"), recent.alias("recent_events"), F.max(cut.age).alias("age")
-        )
-    )
-    number = F.row_number().over(Window.orderBy(keyed(seed, "item", "item_id"), "item_id")) - 1
-    return (
-        items.join(sales, "item_id", "left")
-        .fillna(0, ["events", "recent_events", "age"])
-        .withColumns({"item": number, "is_cold": F.col("events") == 0})
-    )
-
-
-def sequences(train: DataFrame, cut: Cut, length: int, seed: int) -> DataFrame:
+def sequences(train: DataFrame, clock: Clock, length: int, seed: int) -> DataFrame:
     """Each user's training events in pieces of `length`, each event with the one before it."""
     user = Window.partitionBy("user_id")
-    from_end = F.max("position").over(user) - F.col("position")
+    repeats = Window.partitionBy("user_id", "item", "is_target").orderBy(F.desc("position"))
+    train = train.withColumn("repeat", F.row_number().over(repeats))
+    train = train.where(F.col("repeat") <= MAX_REPEATS)
+    from_end = F.row_number().over(user.orderBy(F.desc("position"))) - 1
     step = F.struct(
         "position",
         "item",
         F.lag("item", default=-1).over(user.orderBy("position")).alias("previous"),
-        cut.age.cast("float").alias("age"),
+        clock.age().cast("float").alias("age"),
         "is_target",
     )
     return (
@@ -151,7 +121,7 @@ def is_sampled(settings: Split, seed: int) -> Column:
 
 
 def tested_events(
-    everything: DataFrame, catalog: DataFrame, cut: Cut, settings: Split, seed: int
+    everything: DataFrame, catalog: DataFrame, cut: Column, settings: Split, seed: int
 ) -> DataFrame:
     """Each event from the cut on, with the `reason` why it is no query, or null."""
     time, is_event = F.col("timestamp"), F.col("position").isNotNull()
@@ -167,14 +137,14 @@ def tested_events(
     )
     return (
         everything.withColumn("reason", reason)
-        .where(is_event & (time >= cut.time))
+        .where(is_event & (time >= cut))
         .join(catalog.select("item", "is_cold", "launched_at"), "item")
         .withColumn("is_before_launch", F.coalesce(time < F.col("launched_at"), F.lit(False)))
         .drop("position", "launched_at", "is_target", "is_seen")
     )
 
 
-def count(train: DataFrame, tested: DataFrame, catalog: DataFrame, cut: Cut) -> dict[str, int]:
+def count(train: DataFrame, tested: DataFrame, catalog: DataFrame) -> dict[str, int]:
     is_cold, is_query = F.col("is_cold"), F.col("reason").isNull()
     of_events = {
         "test events": F.lit(True),
@@ -186,10 +156,11 @@ def count(train: DataFrame, tested: DataFrame, catalog: DataFrame, cut: Cut) -> 
             for reason in ("not a target", "no earlier event", "repeat", "user not sampled")
         },
     }
-    counts = {"cut": cut.micros, "training events": cut.train_events}
+    counts: dict[str, int] = {}
+    of_training = {"training events": F.lit(True), "training queries": F.expr("asks and is_target")}
     has_history = F.col("timestamp") > F.min("timestamp").over(Window.partitionBy("user_id"))
     for rows, conditions in (
-        (train.withColumn("asks", has_history), {"training queries": F.expr("asks and is_target")}),
+        (train.withColumn("asks", has_history), of_training),
         (catalog, {"warm items": ~is_cold, "cold items": is_cold}),
         (tested, of_events),
     ):
@@ -199,7 +170,7 @@ def count(train: DataFrame, tested: DataFrame, catalog: DataFrame, cut: Cut) -> 
 
 
 def refuse_if_empty(counts: dict[str, int]) -> None:
-    when = (_EPOCH + timedelta(microseconds=counts["cut"])).isoformat()
+    when = as_datetime(counts["cut"]).isoformat()
     if not counts["training events"]:
         raise InputError(
             f"No event is before the cut at {when}, so there is nothing to train on: if most "

@@ -1,9 +1,48 @@
 """The order of events, and what each one's user had done before it."""
 
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 _BUCKETS = 4096
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def as_datetime(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+def as_micros(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class Span:
+    """When a log's events are, in microseconds."""
+
+    count: int
+    first: int
+    last: int
+    """The log's end. An event that is dated in the future has a wrong clock, and is left out."""
+    future: int
+    """How many such events there are."""
+
+    @classmethod
+    def of(cls, events: DataFrame, now: datetime) -> Self:
+        micros, is_future = F.unix_micros("timestamp"), F.col("timestamp") > now
+        count, first, last, very_last, future = events.agg(
+            F.count("*"),
+            F.min(micros),
+            F.max(F.when(~is_future, micros)),
+            F.max(micros),
+            F.count_if(is_future),
+        ).collect()[0]
+        if 2 * future > count:  # then it is the log that is set in the future
+            last, future = very_last, 0
+        return cls(count, first, last, future)
 
 
 def keyed(seed: int, purpose: str, *columns: Column | str) -> Column:

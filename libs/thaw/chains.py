@@ -16,7 +16,7 @@ Pin = Callable[[Settings], Settings]
 """Gives the pretrained models their exact revisions."""
 
 SPLIT = "catalog sequences queries non_queries moments counts"
-LOG = "interactions hidden items"
+LOG = "interactions hidden guest_events items"
 
 
 def unpinned(settings: Settings) -> Settings:
@@ -89,7 +89,7 @@ class Chains:
 
     def ingested(self, **params: object) -> Tables:
         params |= {kind: source.model_dump() for kind, source in self.plan.sources.items()}
-        outputs = f"{LOG} guest_events rejected profile"
+        outputs = f"{LOG} rejected profile"
         return self.step("ingest", "", params | self.of("ingest", "events"), {}, outputs)
 
     def embedded(self, data: Tables) -> Tables:

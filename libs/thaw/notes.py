@@ -43,6 +43,8 @@ def after(task: Task) -> Iterator[str]:
 
     if task.stage == "ingest":
         yield from profile(tables.read_counts(output("profile")))
+    elif task.stage == "continuity":
+        yield from continuity(tables.read_counts(output("continuity")))
     elif task.stage == "split" and not task.params.get("is_final"):
         yield from split(tables.read_counts(output("counts")))
     elif task.stage == "audit":
@@ -93,6 +95,19 @@ def exposure(points: Snapshot, metrics: Snapshot, curves: Snapshot) -> Iterator[
                     f"{1 - row['recall'] / whole:.1%} of warm recall@{LIST_LENGTH}."
                 )
         yield text
+
+
+def continuity(counts: dict[str, int]) -> Iterator[str]:
+    if "gap from" in counts:
+        start, end = counts["gap from"], counts["gap to"]
+        yield (
+            f"The log has a gap of {(end - start) / (86400 * 10**6):.1f} days, from {when(start)} "
+            f"to {when(end)}. If events of that time are missing, give them to thaw refresh."
+        )
+    if dropped := counts.get("dropped events"):
+        yield f"Events that the folder held and this log lacks, which are dropped: {dropped:,}"
+    if future := counts["events in the future"]:
+        yield f"Events dated in the future, which count as of the log's end: {future:,}"
 
 
 def split(counts: dict[str, int]) -> Iterator[str]:

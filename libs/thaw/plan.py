@@ -1,6 +1,7 @@
 """A command's stage graph: which steps there are, and which tables join them."""
 
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Any, Literal
 
@@ -14,12 +15,17 @@ from thaw_core.sources import Source
 Tables = dict[str, str]
 """From a stage's name for a table to the table's name in the workspace."""
 
+TableRef = tuple[str, int | None]
+"""A released table's name. Format 1 also names a version, where later ones mean the newest."""
+
 Command = Literal["backtest", "audit", "recommend", "refresh", "similar", "agreement"]
 
 VALIDATION = "validation/"
 CATALOG_ONLY = "catalog-only/"
 REPORT = "report.html"
 AGREEMENT_REPORT = "agreement.html"
+_UNNAMED = ("runs", "pending")
+"""Folders that a step's label leaves out."""
 
 
 class Step(BaseModel, frozen=True):
@@ -36,12 +42,24 @@ class Step(BaseModel, frozen=True):
     @property
     def label(self) -> str:
         return " ".join(
-            [self.stage, *(part for part in self.folder.split("/")[:-1] if part != "runs")]
+            [self.stage, *(part for part in self.folder.split("/")[:-1] if part not in _UNNAMED)]
         )
 
     @property
     def is_validation(self) -> bool:
         return VALIDATION in self.folder
+
+
+class Basis(BaseModel, frozen=True):
+    """What the plan of a serving command depends on besides its settings and files."""
+
+    earlier: dict[str, TableRef]
+    """The tables of the release that it builds on."""
+    now: datetime
+
+    def tables(self, names: str) -> dict[str, TableRef]:
+        """Those of these that the release has."""
+        return {name: self.earlier[name] for name in names.split() if name in self.earlier}
 
 
 class Plan(BaseModel):
@@ -50,6 +68,7 @@ class Plan(BaseModel):
     command: Command = "backtest"
     settings: Settings
     sources: dict[str, Source]
+    basis: Basis | None = None
     steps: list[Step] = []
 
     @property

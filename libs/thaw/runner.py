@@ -62,6 +62,8 @@ class _Watch:
         if self.queue:
             raise StageError(f"The step {self.queue[0][0].label} ended without its tables.")
         for task in tasks:
+            for table in task.outputs.values():
+                tables.settle(table)
             StoredPath(task.scratch).remove_folder()
 
     def _begin(self) -> None:

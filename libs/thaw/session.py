@@ -12,8 +12,10 @@ from thaw.chains import Pin, unpinned
 from thaw.display import Display
 from thaw.engines import spark
 from thaw.engines.pair import Engines
+from thaw.migration import migrate
 from thaw.plan import Plan, Step
 from thaw.runner import run_steps
+from thaw.serving.release import finish_interrupted
 from thaw.stages import PLAN
 from thaw.workspace import Workspace
 from thaw_core.errors import StageError
@@ -51,6 +53,8 @@ def opened(out: str | Path, quiet: bool) -> Iterator[Session]:
 def locked(workspace: Workspace, quiet: bool) -> Iterator[Session]:
     try:
         with workspace.locked(), Display(quiet) as display:
+            migrate(workspace)
+            finish_interrupted(workspace)
             yield Session(workspace, display)
     except (OSError, DeltaError) as error:
         cause = str(error).partition("\n")[0][:300]

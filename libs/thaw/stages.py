@@ -15,18 +15,20 @@ class Stage:
 
 _WITH_A_LOG = {
     "ingest": Stage("spark", 3),
-    "split": Stage("spark", 2),
+    "continuity": Stage("spark", 1),
+    "split": Stage("spark", 3),
     "embed": Stage("ray", 2),
     "sample": Stage("spark", 2),
     "audit": Stage("ray", 1),
     "judge": Stage("ray", 2),
-    "train": Stage("ray", 3),
-    "audience": Stage("spark", 1),
-    "encode": Stage("ray", 1),
+    "train": Stage("ray", 4),
+    "audience": Stage("spark", 2),
+    "encode": Stage("ray", 2),
     "rank": Stage("spark", 1),
     "evaluate": Stage("spark", 1),
     "report": Stage("none", 1),
-    "publish": Stage("spark", 1),
+    "publish": Stage("spark", 2),
+    "release": Stage("none", 1, "thaw.serving"),
 }
 _WITHOUT_A_LOG = {
     "judgments": Stage("none", 1, "thaw.similarity"),
@@ -38,7 +40,8 @@ _WITHOUT_A_LOG = {
     "summary": Stage("none", 1, "thaw.similarity"),
 }
 STAGES = _WITH_A_LOG | _WITHOUT_A_LOG
-OF_A_BACKTEST = tuple(name for name in _WITH_A_LOG if name not in ("audience", "publish"))
+_OF_SERVING = ("continuity", "audience", "publish", "release")
+OF_A_BACKTEST = tuple(name for name in _WITH_A_LOG if name not in _OF_SERVING)
 PLAN = "plan"
 UNTIL = (PLAN, *OF_A_BACKTEST, "validate")
 """Where a backtest can stop."""

@@ -10,10 +10,10 @@ from typing import Literal, Self, get_args
 from filelock import FileLock, Timeout
 
 from thaw.leases import Lease
-from thaw.plan import CATALOG_ONLY, VALIDATION, Command, Plan, Step
-from thaw.release import PUBLISHED, Release, Version
+from thaw.plan import CATALOG_ONLY, VALIDATION, Command, Plan, Step, TableRef
+from thaw.serving.manifest import LAST_MANIFEST, MANIFESTS, PUBLIC, Release
 from thaw_core import s3, tables
-from thaw_core.errors import InputError
+from thaw_core.errors import InputError, StageError
 from thaw_core.hashing import digest
 from thaw_core.settings import Resources
 from thaw_core.storage import StoredPath
@@ -22,7 +22,7 @@ from thaw_core.tasks import FORMAT, Snapshot, Task
 State = Literal["done", "stale", "to do"]
 
 ANSWERS = "answers"
-_RELEASE = "release.json"
+_FINGERPRINT_SCHEME = 1
 
 
 class Workspace:
@@ -37,14 +37,13 @@ class Workspace:
     @classmethod
     def open(cls, path: str | Path) -> Self:
         workspace = cls(path)
-        if not workspace._is_marked():
+        if not workspace.exists():
             raise InputError(
                 f"{path} is not a folder that thaw made: give the --out of a backtest."
             )
-        stored = json.loads(workspace._marker.read() or "{}").get("format", 0)
-        if stored != FORMAT:
+        if not 1 <= (stored := workspace.format) <= FORMAT:
             raise InputError(
-                f"{path} has format {stored}, and this thaw reads format {FORMAT}: upgrade thaw."
+                f"{path} has format {stored}, and this thaw reads up to {FORMAT}: upgrade thaw."
             )
         return workspace
 
@@ -52,7 +51,7 @@ class Workspace:
     def create(cls, path: str | Path) -> Self:
         """Open a workspace, or make one where there is nothing to overwrite."""
         workspace = cls(path)
-        if not workspace._is_marked():
+        if not workspace.exists():
             try:
                 if not workspace.path.is_remote:
                     Path(workspace.path.text).mkdir(parents=True, exist_ok=True)
@@ -60,7 +59,7 @@ class Workspace:
                     raise InputError(
                         f"{path} holds files that thaw did not make: give --out a new folder."
                     )
-                workspace._marker.write(json.dumps({"format": FORMAT}))
+                workspace.mark()
             except OSError as error:
                 cause = error.strerror or error
                 raise InputError(
@@ -68,8 +67,19 @@ class Workspace:
                 ) from error
         return cls.open(path)
 
-    def _is_marked(self) -> bool:
-        """The first request is not repeated for long, since a wrong endpoint is likelier now."""
+    @property
+    def format(self) -> int:
+        return json.loads(self._marker.read() or "{}").get("format", 0)
+
+    def mark(self) -> None:
+        """Record that the folder is thaw's, in today's format."""
+        self._marker.write(json.dumps({"format": FORMAT}))
+
+    def exists(self) -> bool:
+        """Whether thaw has made this folder.
+
+        The first request is not repeated for long, since a wrong endpoint is likelier now.
+        """
         marker = self._marker
         try:
             system = (
@@ -120,10 +130,12 @@ class Workspace:
         content = self._plan_file(command).read()
         return Plan.model_validate_json(content) if content else None
 
+    def stored_plans(self) -> dict[Command, Plan]:
+        return {command: plan for command in get_args(Command) if (plan := self.plan(command))}
+
     @property
     def plans(self) -> dict[Command, Plan]:
-        plans = {command: plan for command in get_args(Command) if (plan := self.plan(command))}
-        if not plans:
+        if not (plans := self.stored_plans()):
             raise InputError(f"No command has started in {self.path}: run thaw backtest first.")
         return plans
 
@@ -132,16 +144,28 @@ class Workspace:
 
     @property
     def release(self) -> Release | None:
-        content = (self.path / _RELEASE).read()
+        """The release whose lists are in the `recommendations` table."""
+        return self.release_behind("recommendations")
+
+    def release_behind(self, table: str) -> Release | None:
+        """The release that a public table shows, so that thaw and Delta readers always agree."""
+        found = tables.head(self.table(table))
+        is_stamped = found and found.fingerprint
+        manifest = self.manifest(found.fingerprint).read() if found and is_stamped else None
+        return Release.model_validate_json(manifest) if manifest else self.last_whole_release
+
+    @property
+    def last_whole_release(self) -> Release | None:
+        content = (self.path / LAST_MANIFEST).read()
         return Release.model_validate_json(content) if content else None
+
+    def manifest(self, release_id: str | None) -> StoredPath:
+        return self.path / MANIFESTS / f"{release_id}.json"
 
     def require_release(self) -> Release:
         if (release := self.release) is None:
             raise InputError(f"{self.path} has no model for serving: run thaw recommend first.")
         return release
-
-    def publish(self, release: Release) -> None:
-        (self.path / _RELEASE).write(release.model_dump_json(indent=1))
 
     def adopt(self, plan: Plan) -> None:
         """Store a plan. `export` can refuse a stale table, but a stale file has to go."""
@@ -153,23 +177,37 @@ class Workspace:
     def table(self, name: str) -> str:
         return str(self.path / "tables" / name)
 
-    def snapshot(self, version: Version) -> Snapshot:
-        return Snapshot(path=self.table(version[0]), version=version[1])
+    def snapshot(self, table: TableRef) -> Snapshot:
+        name, version = table
+        if version is not None:
+            return Snapshot(path=self.table(name), version=version)
+        if (snapshot := tables.latest(self.table(name))) is None:
+            raise InputError(
+                f"{self.table(name)}, a part of the published lists, has been deleted: put it "
+                "back, or run thaw recommend with a new --out."
+            )
+        return snapshot
 
     def task(self, step: Step, resources: Resources) -> Task:
-        """The step as it would run on its inputs as they are now. They must exist."""
-        heads = {name: tables.head(self.table(table)) for name, table in step.inputs.items()}
-        present = {name: head for name, head in heads.items() if head}
+        """The step as it would run on its inputs as they are now."""
+        present = {}
+        for name, table in step.inputs.items():
+            if (head := tables.head(self.table(table))) is None:
+                raise StageError(
+                    f"The step {step.label} needs the table {table}, which has been deleted: run "
+                    "the command again."
+                )
+            present[name] = head
         fingerprint = _fingerprint(step, present)
         pinned = step.params.get("pinned", {})
         return Task(
             stage=step.stage,
             params=step.params,
             inputs={
-                name: Snapshot(path=self.table(step.inputs[name]), version=head.version)
+                name: Snapshot(path=self.table(step.inputs[name]), version=head.current)
                 for name, head in present.items()
             }
-            | {name: self.snapshot(version) for name, version in pinned.items()},
+            | {name: self.snapshot(table) for name, table in pinned.items()},
             outputs={name: self.table(table) for name, table in step.outputs.items()},
             fingerprint=fingerprint,
             scratch=str(self.scratch / f"{step.stage}-{fingerprint}"),
@@ -204,8 +242,9 @@ class Workspace:
         """A table, if it is published or is what some command's last settings and inputs give."""
         plans = self.plans.values()
         known = {ANSWERS, *(table for plan in plans for table in plan.writers)}
-        if release := self.release:
-            shown = [*PUBLISHED, *({"interactions", "items", "rejected", "profile"} - known)]
+        if release := self.release_behind("fallback") if name == "fallback" else self.release:
+            of_ingest = {"interactions", "guest_events", "items", "rejected", "profile"} - known
+            shown = {*PUBLIC, "user_vectors", *of_ingest}.intersection(release.tables)
             if name in shown:
                 columns = ("user_id", "vector") if name == "user_vectors" else None
                 return self.snapshot(release.tables[name]).model_copy(update={"columns": columns})
@@ -227,4 +266,4 @@ class Workspace:
 
 def _fingerprint(step: Step, inputs: dict[str, tables.Head]) -> str:
     versions = {name: (head.table_id, head.version) for name, head in inputs.items()}
-    return digest([FORMAT, step.stage, step.version, step.params, versions])
+    return digest([_FINGERPRINT_SCHEME, step.stage, step.version, step.params, versions])

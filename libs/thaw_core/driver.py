@@ -5,6 +5,7 @@ python -m PACKAGE             runs each line of standard input, a JSON list of t
 python -m PACKAGE TASKS.json  runs one such list, as a job on a cluster, and logs its `Reply`
 """
 
+import errno
 import os
 import re
 import shutil
@@ -78,7 +79,10 @@ def _attempt(run: Callable[[list[Task]], None], tasks: list[Task]) -> Reply:
     except (InputError, StageError) as error:
         return Reply(error=str(error), is_input_error=isinstance(error, InputError))
     except Exception as error:
-        traceback.print_exc()
+        with suppress(OSError):  # the log's disk may be full
+            traceback.print_exc()
+        if (full := os.strerror(errno.ENOSPC)) in "".join(traceback.format_exception(error)):
+            return Reply(error=full)
         # Spark and Ray wrap a worker's error, and quote its traceback in the message.
         lines = _ERROR_LINE.findall("".join(traceback.format_exception_only(error)))
         causes = [line for line in lines if not line.startswith(("ray.", "py4j.", "pyspark."))]

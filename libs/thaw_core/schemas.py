@@ -72,6 +72,11 @@ def to_micros(column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
     return micros.to_numpy(zero_copy_only=False)
 
 
+def users_of(catalog: pa.Table) -> NDArray[np.int64]:
+    """How many users have an event on each item. A catalog of format 1 counted only events."""
+    return catalog["users" if "users" in catalog.column_names else "events"].to_numpy()
+
+
 def positions_in(
     ids: pa.Array | pa.ChunkedArray | list[str], known: pa.Array | pa.ChunkedArray | list[str]
 ) -> NDArray[np.int64]:

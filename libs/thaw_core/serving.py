@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from thaw_core.exposure import Boost, Mixer, boost_for
+from thaw_core.schemas import users_of
 from thaw_core.topk import NO_ITEM, Top
 
 LISTS = pa.schema(
@@ -42,7 +43,7 @@ class Lister:
             catalog[name].to_numpy()
             for name in ("is_cold", "events", "recent_events", "is_listable")
         )
-        popular = np.lexsort((-self.events, -self.recent))
+        popular = np.lexsort((-users_of(catalog), -self.recent))
         self.popular = popular[is_listable[popular]]
 
     def lists(self, tops: tuple[Top, Top], boost: Boost) -> tuple[NDArray[np.int64], pa.Table]:
@@ -50,7 +51,7 @@ class Lister:
         return self._rows(*Mixer(*tops).scored(boost))
 
     def fallbacks(self, seen: Sequence[NDArray], k: int) -> tuple[NDArray[np.int64], pa.Table]:
-        """For users with no history: what has had the most events lately."""
+        """For users with no history: what the most users have had an event on lately."""
         items = np.full((len(seen), k), NO_ITEM)
         for row, had in zip(items, seen, strict=True):
             best = self.popular[: k + len(had)]

@@ -155,6 +155,14 @@ class StoredPath:
         to.make_parent()
         self.system.move(self.key, to.key)
 
+    def copy(self, to: "StoredPath") -> None:
+        """Copy a file that will never change. A hard link does, where the disk has those."""
+        to.make_parent()
+        if not self.is_remote:
+            with suppress(OSError):
+                return os.link(self.text, to.text)
+        self.system.copy_file(self.key, to.key)
+
     def remove(self) -> None:
         with suppress(FileNotFoundError):
             self.system.delete_file(self.key)

@@ -4,7 +4,8 @@ import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 from uuid import uuid4
 
 import pyarrow as pa
@@ -22,13 +23,21 @@ REQUESTS_AT_ONCE = 16
 """On an object store, waiting is most of what a small request costs."""
 
 
+_MAINTENANCE = re.compile(r"VACUUM.*|OPTIMIZE|REORG|(UN)?SET TBLPROPERTIES|UPGRADE PROTOCOL")
+"""Delta operations that leave a table's rows as they are."""
+_LAST_WRITE = "_thaw_last_write.json"
+_MODEL_FOLDER = re.compile(r"_[0-9a-f]{24}")
+
+
 @dataclass(frozen=True)
 class Head:
-    """A table's newest commit. It has no fingerprint if something other than thaw made it."""
+    """The last commit that changed a table's rows. It has a fingerprint only if thaw made it."""
 
     table_id: str
     version: int
     fingerprint: str | None
+    current: int
+    """The newest version, which has the same rows. Only that is safe from Delta's retention."""
 
 
 def require_plain_path(path: str) -> None:
@@ -50,12 +59,45 @@ def head(path: str) -> Head | None:
         return None
     require_plain_path(StoredPath(path).key)
     table = opened(path)
-    commit = next(iter(table.history(1)))
+    table_id, current = str(table.metadata().id), table.version()
+    for commit in table.history():
+        if not _MAINTENANCE.fullmatch(commit.get("operation", "")):
+            return Head(table_id, commit["version"], _fingerprint_of(commit), current)
+    # Delta has deleted the commit from its log.
+    last = json.loads((StoredPath(path) / _LAST_WRITE).read() or "{}")
+    if last.get("table_id") == table_id:
+        return Head(table_id, last["version"], last["fingerprint"], current)
+    return Head(table_id, current, None, current)
+
+
+def _fingerprint_of(commit: dict[str, Any]) -> str | None:
     try:
-        fingerprint = json.loads(commit["userMetadata"])["fingerprint"]
+        return json.loads(commit["userMetadata"])["fingerprint"]
     except (KeyError, TypeError, ValueError):
-        fingerprint = None
-    return Head(str(table.metadata().id), table.version(), fingerprint)
+        return None
+
+
+def fingerprint_at(snapshot: Snapshot) -> str | None:
+    commits = opened(snapshot.path).history()
+    return next((_fingerprint_of(c) for c in commits if c["version"] == snapshot.version), None)
+
+
+def settle(path: str) -> None:
+    """Record a table's last write beside its log, and delete the weights of its earlier models.
+
+    Delta's log forgets a commit after 30 days, and its vacuum leaves such folders alone.
+    """
+    found, folder = head(path), StoredPath(path)
+    if found and found.fingerprint:
+        (folder / _LAST_WRITE).write(json.dumps(asdict(found)))
+        for name in _model_folders(folder):
+            if name != f"_{found.fingerprint}":
+                (folder / name).remove_folder()
+
+
+def _model_folders(table: StoredPath) -> list[str]:
+    """A model's files lie within its table, in a folder named for its fingerprint."""
+    return [each.base_name for each in table.entries() if _MODEL_FOLDER.fullmatch(each.base_name)]
 
 
 def heads(paths: list[str]) -> list[Head | None]:
@@ -65,7 +107,7 @@ def heads(paths: list[str]) -> list[Head | None]:
 
 def latest(path: str) -> Snapshot | None:
     found = head(path)
-    return Snapshot(path=path, version=found.version) if found else None
+    return Snapshot(path=path, version=found.current) if found else None
 
 
 def is_done(task: Task) -> bool:
@@ -77,6 +119,12 @@ def size(snapshot: Snapshot) -> int:
     """In bytes, as stored."""
     files = pa.table(opened(snapshot.path, snapshot.version).get_add_actions())
     return pc.sum(files["size_bytes"], min_count=0).as_py()
+
+
+def file_names(snapshot: Snapshot) -> list[str]:
+    """The Parquet files that hold a snapshot's rows, within the table's folder."""
+    files = pa.table(opened(snapshot.path, snapshot.version).get_add_actions())
+    return files["path"].to_pylist()
 
 
 def dataset(snapshot: Snapshot) -> ds.Dataset:
@@ -149,6 +197,34 @@ class Parts:
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             list(pool.map(StoredPath.move, map(self._path, range(count)), files))
         commit_files(folder, files, self.schema, "overwrite", self.task.stamp)
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A snapshot's files in another table's folder, where no reader sees them until `commit`."""
+
+    folder: StoredPath
+    files: list[StoredPath]
+    schema: pa.Schema
+
+    @classmethod
+    def prepare(cls, snapshot: Snapshot, path: str) -> Self:
+        source, folder = StoredPath(snapshot.path), StoredPath(path)
+        pairs = [
+            (source / name, folder / f"part-{uuid4()}.parquet") for name in file_names(snapshot)
+        ]
+        weights = [
+            (source / name / file.base_name, folder / name / file.base_name)
+            for name in _model_folders(source)
+            for file in (source / name).entries()
+        ]
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            list(pool.map(lambda pair: pair[0].copy(pair[1]), pairs + weights))
+        schema = pa.schema(opened(snapshot.path, snapshot.version).schema().to_arrow())
+        return cls(folder, [copy for _, copy in pairs], schema)
+
+    def commit(self, stamp: str) -> None:
+        commit_files(self.folder, self.files, self.schema, "overwrite", stamp)
 
 
 def commit_files(

@@ -8,8 +8,13 @@ from pydantic import BaseModel
 from thaw_core.settings import Resources
 from thaw_core.storage import StoredPath
 
-FORMAT = 1
-"""The version of everything that thaw stores: folders, tables and models."""
+FORMAT = 2
+"""The version of the folders, tables and models that thaw writes. It reads earlier ones too."""
+
+
+def stamp(stage: str, fingerprint: str) -> str:
+    """What a Delta commit of thaw's records as its `userMetadata`."""
+    return json.dumps({"format": FORMAT, "stage": stage, "fingerprint": fingerprint})
 
 
 class Snapshot(BaseModel, frozen=True):
@@ -39,8 +44,7 @@ class Task(BaseModel, frozen=True):
 
     @property
     def stamp(self) -> str:
-        """What each output's Delta commit records as its `userMetadata`."""
-        return json.dumps({"format": FORMAT, "stage": self.stage, "fingerprint": self.fingerprint})
+        return stamp(self.stage, self.fingerprint)
 
     def in_scratch(self, name: str) -> StoredPath:
         return StoredPath(self.scratch) / name

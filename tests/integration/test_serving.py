@@ -132,7 +132,10 @@ def test_a_refresh_serves_a_new_item_by_its_title_and_takes_late_events(verb, sh
     before = DeltaTable(shop.out / "tables/recommendations").version()
     ran = verb("refresh", *shop.files("night", log, items)).ran
     lists, shop.log = shop.lists(), pd.concat([shop.log, log], ignore_index=True)
-    assert " ".join(step.split()[0] for step in ran) == "ingest embed audience encode rank publish"
+    assert (
+        " ".join(step.split()[0] for step in ran)
+        == "ingest continuity embed audience encode rank publish release"
+    )
     assert "Texts embedded: 1." in capsys.readouterr().err
     assert DeltaTable(shop.out / "tables/recommendations").version() == before + 1
     assert len(shop.results.table("interactions")) == len(shop.log.drop_duplicates(EVENT)) - 1

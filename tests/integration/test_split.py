@@ -16,7 +16,9 @@ from thaw_core.seen import MOMENT_ORDER, SeenSoFar
 OUTPUTS = "catalog sequences queries non_queries moments counts"
 
 
-def make_log(folder, events, extra_items=(), untitled=(), launches=None, views=(), hidden=()):
+def make_log(
+    folder, events, extra_items=(), untitled=(), launches=None, views=(), hidden=(), guests=()
+):
     users, items, times = map(list, zip(*events, strict=True))
     ids = sorted({*items, *extra_items})
     catalog = {
@@ -31,6 +33,9 @@ def make_log(folder, events, extra_items=(), untitled=(), launches=None, views=(
     log = pa.table({"user_id": users, "item_id": items, "timestamp": pa.array(times, TIME)})
     rows = [dict(zip(log.column_names, row, strict=True)) for row in hidden]
     made = {"items": catalog, "hidden": pa.Table.from_pylist(rows, log.schema)}
+    sales = [{"item_id": item, "timestamp": time, "is_target": True} for item, time in guests]
+    schema = pa.schema({"item_id": pa.string(), "timestamp": TIME, "is_target": pa.bool_()})
+    made["guest_events"] = pa.Table.from_pylist(sales, schema)
     for role in ("is_target", "is_seen"):
         log = log.append_column(role, pa.array(is_purchase))
     return {name: stored(folder / name, t) for name, t in (made | {"interactions": log}).items()}

@@ -13,7 +13,6 @@ from thaw_core.models.catalog import Catalog
 from thaw_core.models.encoding import item_parts, query_rows
 from thaw_core.models.items import ItemEncoder, TextItems
 from thaw_core.models.trained import Vocabulary, backbone_class, new_backbone
-from thaw_core.models.words import tfidf_sketch
 from thaw_core.ragged import Ragged
 from thaw_core.runs import BACKBONES, RUNS
 from thaw_core.schemas import to_matrix

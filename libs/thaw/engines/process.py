@@ -4,9 +4,11 @@ The caller's own environment, signals, Spark session and Ray connection are neve
 everything that the engine prints goes to its log.
 """
 
+import errno
 import os
 import re
 import select
+import shutil
 import socket
 import subprocess
 import sys
@@ -24,12 +26,14 @@ from thaw_core.processes import end_session
 from thaw_core.tasks import Task
 
 Environment = dict[str, str]
+FULL_DISK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
 class Engine:
     process: subprocess.Popen[bytes]
     log: Path | None
+    temp: Path
 
     def run(self, tasks: list[Task], tick: Callable[[], None]) -> None:
         """Run the tasks, calling `tick` a few times a second until they end."""
@@ -42,11 +46,24 @@ class Engine:
             tick()
         line = replies.readline()
         reply = Reply.model_validate_json(line) if line else Reply(error="its driver died")
+        if reply.error:
+            self._require_space(tasks[0], reply.error)
         if reply.is_input_error:
             raise InputError(reply.error)
         if reply.error:
             log = self.log or "the log above"
             raise StageError(f"The {tasks[0].stage} stage failed ({reply.error}): see {log}")
+
+    def _require_space(self, task: Task, error: str) -> None:
+        """Raise if a stage has failed for want of disk space, which engines report in many ways."""
+        folders = [self.temp, *([self.log.parent] if self.log else [])]
+        free = {folder: shutil.disk_usage(folder).free for folder in folders}
+        fullest = min(reversed(free), key=free.__getitem__)
+        if free[fullest] < FULL_DISK_BYTES or os.strerror(errno.ENOSPC) in error:
+            raise StageError(
+                f"The disk of {fullest} is full ({free[fullest] / 10**6:,.0f} MB are left), so the "
+                f"{task.stage} stage failed: free some space, and run the command again."
+            )
 
 
 @contextmanager
@@ -74,7 +91,7 @@ def started(
             start_new_session=True,
         )
         try:
-            yield Engine(process, log)
+            yield Engine(process, log, Path(temp))
         finally:
             try:
                 with suppress(BrokenPipeError, subprocess.TimeoutExpired):

@@ -10,19 +10,15 @@ import pyarrow.compute as pc
 from thaw import hub, inputs, session
 from thaw.chains import Pin, unpinned
 from thaw.config import Values
-from thaw.plan import Command, Plan
-from thaw.profiles import moment
-from thaw.release import Fit, Release, Version
-from thaw.serving import inheriting
-from thaw.serving.plans import Basis, recommend_plan, refresh_plan
+from thaw.plan import Basis, Command, Plan
+from thaw.serving import inheriting, retention
+from thaw.serving.plans import recommend_plan, refresh_plan
 from thaw.workspace import Workspace
 from thaw_core import tables
-from thaw_core.errors import InputError
+from thaw_core.errors import InputError, StageError
 from thaw_core.runs import RUNS
-from thaw_core.settings import PURCHASES
 
 Location = str | Path
-_FROM_STAGES = ("ingest", "embed", "train", "audience", "publish")
 
 
 def recommend(
@@ -32,33 +28,22 @@ def recommend(
     backtest: Location | None,
     given: Values,
     quiet: bool,
+    keeps_settings: bool = True,
 ) -> tuple[str, ...]:
-    settings, chosen = inheriting.for_recommend(given, backtest)
-    sources = inputs.describe(interactions, items, settings, out)
+    before = Workspace.open(out).release if Workspace(out).exists() else None
+    fit = before.fit if before else None
+    settings, chosen = inheriting.for_recommend(given, backtest, fit if keeps_settings else None)
+    changes = fit and inheriting.what_changed(fit.settings, settings)
+    are_changes = fit is not None and settings.serving.log == "changes"
+    if fit and are_changes:
+        settings = inheriting.for_changes(settings, fit)
+    sources = inputs.describe(interactions, items, settings, out, are_changes)
     with session.opened(out, quiet) as work:
-        workspace, before = work.workspace, work.workspace.release
-        earlier = {"items": before.tables["items"]} if before else {}
+        if changes:
+            work.display.say(changes)
         make = partial(recommend_plan, settings, sources, chosen)
-        plan = _planned(work, "recommend", make, earlier, settings.serving.now)
-        ran, versions = work.run(plan), _versions(workspace, plan)
-        counts = tables.read_counts(workspace.snapshot(versions["profile"]))
-        curve = (
-            chosen.curve if chosen else inheriting.curve(workspace, "serving/", settings.runs[0])
-        )
-        is_same = before and all(
-            before.tables.get(n) == versions.get(n) for n in ("model", "items")
-        )
-        fit = Fit(
-            run=settings.runs[0],
-            settings=settings,
-            embed=plan.settings.embed,
-            targets=settings.events.targets or (PURCHASES if "target types" in counts else None),
-            curve=curve,
-            fitted_at=before.fit.fitted_at if before and is_same else datetime.now(UTC),
-            last_event=moment(counts["last event"]),
-        )
-        _release(workspace, plan, fit, versions)
-        workspace.forget("refresh")
+        ran = _serve(work, "recommend", make, settings.serving.now)
+        work.workspace.forget("refresh")
     return ran
 
 
@@ -71,8 +56,7 @@ def refresh(
 ) -> tuple[str, ...]:
     Workspace.open(out).require_release()
     with session.opened(out, quiet) as work:
-        workspace, before = work.workspace, work.workspace.require_release()
-        fit, model = before.fit, before.tables.get("model")
+        fit = work.workspace.require_release().fit
         settings = inheriting.for_refresh(given, fit)
         sources = inputs.describe(interactions, items, settings, out, are_changes=True)
         if RUNS[fit.run].needs_text_vectors and hub.pinned(fit.embed) != fit.embed:
@@ -80,63 +64,46 @@ def refresh(
                 f"The text encoder in {fit.embed.model} has changed since the model was fitted: "
                 "run thaw recommend again."
             )
-        earlier = {name: before.tables[name] for name in ("interactions", "hidden", "items")}
-        make = partial(refresh_plan, settings, sources, fit, model)
-        plan = _planned(work, "refresh", make, earlier, settings.serving.now)
-        ran = work.run(plan)
-        _release(
-            workspace, plan, fit, _versions(workspace, plan) | ({"model": model} if model else {})
-        )
-    return ran
+        make = partial(refresh_plan, settings, sources, fit)
+        return _serve(work, "refresh", make, settings.serving.now)
 
 
-def _planned(
+def _serve(
     work: session.Session,
     command: Command,
     make: Callable[[Basis, Pin], Plan],
-    earlier: dict[str, Version],
     given_now: datetime | None,
-) -> Plan:
+) -> tuple[str, ...]:
+    """Run a command's plan, and clear up after it, also if it is refused or fails."""
+    workspace, before = work.workspace, work.workspace.release
+    plan = work.planned(partial(make, _basis(workspace, command, make, given_now)))
+    try:
+        ran = work.run(plan)
+    except (InputError, StageError):
+        retention.clean(workspace, plan, before)
+        raise
+    if ran:
+        retention.clean(workspace, plan, before)
+    return ran
+
+
+def _basis(
+    workspace: Workspace,
+    command: Command,
+    make: Callable[[Basis, Pin], Plan],
+    given_now: datetime | None,
+) -> Basis:
     """A command that is repeated keeps its basis, so that it finds its steps up to date."""
-    workspace, basis = work.workspace, Basis(earlier, given_now or datetime.now(UTC))
-    if last := workspace.plan(command):
-        params = {step.stage: step.params for step in last.steps}
-        release, then = workspace.release, datetime.fromisoformat(params["audience"]["now"])
-        is_published = release and release.command == command
-        again = Basis(params["ingest"]["pinned"] if is_published else earlier, basis.now)
-        ingest = make(again, unpinned).steps[0]
-        if workspace.states([ingest]) == ["done"]:
-            items = tables.latest(workspace.table(ingest.outputs["items"]))
-            launch = pc.field("launched_at")
-            launches = items and tables.dataset(items).count_rows(
-                (launch > then) & (launch <= basis.now)
-            )
-            is_as_then = not launches and not given_now and not last.settings.serving.now
-            basis = Basis(again.earlier, then if is_as_then else basis.now)
-    return work.planned(partial(make, basis))
-
-
-def _versions(workspace: Workspace, plan: Plan) -> dict[str, Version]:
-    names = {
-        name: table
-        for step in plan.steps
-        if step.stage in _FROM_STAGES and not step.is_validation
-        for name, table in step.outputs.items()
-    }
-    names["user_vectors"] = next(s for s in plan.steps[::-1] if s.stage == "encode").outputs[
-        "query_vectors"
-    ]
-    return {
-        name: (table, tables.opened(workspace.table(table)).version())
-        for name, table in names.items()
-    }
-
-
-def _release(workspace: Workspace, plan: Plan, fit: Fit, versions: dict[str, Version]) -> None:
-    last = tables.read_counts(workspace.snapshot(versions["profile"]))["last event"]
-    workspace.publish(
-        Release(command=plan.command, fit=fit, last_event=moment(last), tables=versions)
-    )
-    # Each night replaces these tables whole. Delta keeps what was replaced in the last seven days.
-    for table in plan.writers:
-        tables.opened(workspace.table(table)).vacuum(dry_run=False)
+    release, last = workspace.release, workspace.plan(command)
+    basis = Basis(earlier=release.tables if release else {}, now=given_now or datetime.now(UTC))
+    if not last or not last.basis:
+        return basis
+    is_released = release and release.command == command
+    earlier, then = last.basis.earlier if is_released else basis.earlier, last.basis.now
+    ingest = make(Basis(earlier=earlier, now=basis.now), unpinned).steps[0]
+    if workspace.states([ingest]) != ["done"]:
+        return basis
+    items, launch = tables.latest(workspace.table(ingest.outputs["items"])), pc.field("launched_at")
+    launches = items and tables.dataset(items).count_rows((launch > then) & (launch <= basis.now))
+    is_as_then = not launches and not given_now and not last.settings.serving.now
+    return Basis(earlier=earlier, now=then if is_as_then else basis.now)

@@ -1,5 +1,6 @@
 """Settings that a command takes over from a backtest, or from the stored model."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -7,30 +8,43 @@ import pyarrow.compute as pc
 
 from thaw.config import Values, flatten, settings_from
 from thaw.plan import VALIDATION
-from thaw.release import Fit
+from thaw.serving.manifest import Fit
 from thaw.serving.plans import Chosen
 from thaw.workspace import Workspace
 from thaw_core import tables
 from thaw_core.cards import Card
 from thaw_core.errors import InputError
 from thaw_core.runs import RUNS
-from thaw_core.settings import Settings
+from thaw_core.settings import GPU_PROFILE, Settings
 
 _FIXED_BY_THE_MODEL = ("seed", "runs", "events", "split", "embed", "train")
 _ONLY_FOR_BACKTESTS = {"split.cut": None, "split.user_share": 1.0}
+_OF_ONE_COMMAND: Any = {"resources": True, "serving": {"now", "log"}}
+_OF_A_MACHINE: Any = {"judge": {"engine", "dtype"}, "resources": True, "ingest": True}
+_GO_WITH = {
+    "embed.model": ("embed.revision",),
+    "judge.model": ("judge.revision",),
+    "judge.url": ("judge.engine",),
+    "exposure.max_warm_loss": ("exposure.share",),
+    "profile": tuple(name for name, _ in flatten(GPU_PROFILE)),
+}
+"""A new value of one of these settings voids the inherited values of some others."""
 
 
-def for_recommend(given: Values, backtest: str | Path | None) -> tuple[Settings, Chosen | None]:
-    workspace, base = Workspace.open(backtest) if backtest else None, {}
+def for_recommend(
+    given: Values, backtest: str | Path | None, fit: Fit | None
+) -> tuple[Settings, Chosen | None]:
+    """The settings of the folder's last fit, overridden by a backtest's and then by those given."""
+    workspace = Workspace.open(backtest) if backtest else None
+    base = _values(fit.settings, _OF_ONE_COMMAND) if fit else {}
     if workspace:
         if (plan := workspace.plan("backtest")) is None:
             raise InputError(f"{backtest} holds no backtest: give --from the --out of one.")
-        of_its_machine = {"judge": {"engine", "dtype"}, "resources": True, "ingest": True}
-        base = dict(flatten(plan.settings.model_dump(exclude=of_its_machine)))  # type: ignore[arg-type]
-        for section in ("embed", "judge"):
-            if given.get(f"{section}.model", base[f"{section}.model"]) != base[f"{section}.model"]:
-                del base[f"{section}.revision"]
-    settings = _served(base | given)
+        of_backtest = _values(plan.settings, _OF_A_MACHINE | {"serving": True})
+        # A backtest does not read `serving`, so only what was set there is meant.
+        of_backtest |= flatten(plan.settings.serving.model_dump(exclude_defaults=True), "serving.")
+        base = _overridden(base, of_backtest)
+    settings = _served(_overridden(base, given))
     (name,) = settings.runs
     if RUNS[name].model == "neumf":
         raise InputError(
@@ -44,13 +58,13 @@ def for_recommend(given: Values, backtest: str | Path | None) -> tuple[Settings,
         )
     model = f"{VALIDATION}runs/{name}/model"
     choice = Card.read(workspace.current(model)).choice if RUNS[name].is_trained else None
-    return settings, Chosen(choice, curve(workspace, "", name))
+    curve = tables.read(workspace.current(f"{VALIDATION}curves"), where=pc.field("run") == name)
+    return settings, Chosen(choice, curve.to_pylist())
 
 
 def for_refresh(given: Values, fit: Fit) -> Settings:
     """What is given holds for this refresh alone."""
-    stored = fit.settings.model_dump(exclude={"resources": True, "serving": {"now"}})
-    settings = _served(dict(flatten(stored)) | given)
+    settings = _served(_overridden(_values(fit.settings, _OF_ONE_COMMAND), given))
     if changed := [
         n for n in _FIXED_BY_THE_MODEL if getattr(settings, n) != getattr(fit.settings, n)
     ]:
@@ -58,13 +72,43 @@ def for_refresh(given: Values, fit: Fit) -> Settings:
             f"A refresh keeps the stored model, and cannot change `{changed[0]}`: "
             "run thaw recommend with that setting."
         )
-    events = settings.events.model_copy(update={"targets": fit.targets})
-    return settings.model_copy(update={"embed": fit.embed, "events": events})
+    return for_changes(settings, fit).model_copy(update={"embed": fit.embed})
 
 
-def curve(workspace: Workspace, root: str, run: str) -> list[dict[str, Any]]:
-    table = workspace.current(f"{root}{VALIDATION}curves")
-    return tables.read(table, where=pc.field("run") == run).to_pylist()
+def for_changes(settings: Settings, fit: Fit) -> Settings:
+    """Files that add to the released log are read with the event roles that it was read with."""
+    events = fit.settings.events.model_copy(update={"targets": fit.targets})
+    if settings.events not in (events, fit.settings.events):
+        raise InputError(
+            "With serving.log=changes the folder's events are kept as they were read, so `events` "
+            "cannot change: give the whole log instead."
+        )
+    return settings.model_copy(update={"events": events})
+
+
+def what_changed(old: Settings, new: Settings) -> str:
+    """Say how a refit's settings differ from those of the fit that it replaces."""
+    before, after = (_values(each, _OF_ONE_COMMAND, "json") for each in (old, new))
+    changes = [
+        f"{name} from {json.dumps(before.get(name))} to {json.dumps(after.get(name))}"
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]
+    if not changes:
+        return "The settings are those of this folder's last fit."
+    return f"Changed since this folder's last fit: {'; '.join(changes)}."
+
+
+def _values(settings: Settings, exclude: Any, mode: str = "python") -> Values:
+    return dict(flatten(settings.model_dump(mode=mode, exclude=exclude)))
+
+
+def _overridden(base: Values, given: Values) -> Values:
+    changed = [name for name in _GO_WITH if name in given and given[name] != base.get(name)]
+    # A budget that is given replaces an inherited share, even if it is the usual budget.
+    changed += given.keys() & {"exposure.max_warm_loss"}
+    void = {other for name in changed for other in _GO_WITH[name]}
+    return {name: value for name, value in base.items() if name not in void} | given
 
 
 def _served(values: Values) -> Settings:

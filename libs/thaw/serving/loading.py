@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from thaw.serving.manifest import Release
 from thaw.workspace import Workspace
 from thaw_core import tables
 from thaw_core.errors import InputError
@@ -15,6 +16,7 @@ from thaw_core.models import stored
 from thaw_core.models.catalog import Catalog
 from thaw_core.ragged import Ragged
 from thaw_core.runs import RUNS
+from thaw_core.schemas import positions_in
 from thaw_core.scorers import DotProduct
 from thaw_core.serving import Lister
 from thaw_core.topk import Ranker
@@ -45,45 +47,75 @@ class Model:
         self._item_of = {name: n for n, name in enumerate(catalog.ids.to_pylist())}
         (published,) = tables.read(found["published"]).to_pylist()
         self._lister, self._offset = Lister(catalog.rows), published["offset"]
+        # Another release's only if a command was killed between its commits.
+        behind = workspace.release_behind("fallback") or release
+        self._fallback = self._lister if behind == release else _lister_of(workspace, behind)
         self._level = published["level"] if RUNS[run].blended else 1.0
         self.k: int = published["k"]
 
     def recommend(
         self,
-        history: Sequence[str],
+        history: Sequence[str | Sequence[str]],
         k: int | None = None,
         *,
         times: Sequence[Any] | None = None,
         seen: Iterable[str] | None = None,
     ) -> list[Recommendation]:
-        """The top k after these item ids, oldest first. Ids that the catalog lacks are skipped.
+        """Rank the catalog for a user, as the batch job would.
 
-        With `times`, one for each id, the history may be in any order, and events of one moment
-        are ordered as the batch job orders them. `seen` items are left out: by default the history.
+        Args:
+            history: Item ids, oldest first. The items of one order go in a list of their own.
+                Ids that the catalog lacks are skipped.
+            k: The length of the list. By default that of the published lists.
+            times: One for each entry of `history`, which may then be in any order. Entries with
+                the same time are one order.
+            seen: The ids to leave out. By default the history, or none if repeats are allowed.
+
+        Returns:
+            The top k, best first. For a history with no known id, the fallback list.
+
+        Raises:
+            InputError: If k is below 1, or the arguments have the wrong shape.
         """
         k = self.k if k is None else k
         if k < 1:
             raise InputError(f"k cannot be {k}: ask for one item or more.")
-        items = self._items(history)
-        if times is not None:
-            if len(times) != len(history):
-                raise InputError("times and history differ in length: give one time for each id.")
-            dated = zip(times, map(self._item_of.get, map(str, history)), strict=True)
-            items = [item for _, item in sorted({pair for pair in dated if pair[1] is not None})]  # type: ignore[misc]
-        had = self._items(seen) if seen is not None else [] if self._split.allow_repeats else items
-        left_out, cap = [np.array(had, int)], cap_for(self._level, k)
-        k = min(k, len(self._item_of))
-        if not items:
-            rows = self._lister.fallbacks(left_out, k)[1]
+        history = _listed(history)
+        if times is not None and len(times) != len(history):
+            raise InputError("times and history differ in length: give one time for each id.")
+        events = [
+            (time, str(name))
+            for time, entry in zip(
+                range(len(history)) if times is None else times, history, strict=True
+            )
+            for name in (entry if _is_order(entry) else [entry])
+        ]
+        default = [] if self._split.allow_repeats else [name for _, name in events]
+        had = default if seen is None else list(map(str, _listed(seen)))
+        # Within an order, items are in catalog order: a seeded hash, as in the batch job.
+        known = {(time, self._item_of[name]) for time, name in events if name in self._item_of}
+        latest = np.array([item for _, item in sorted(known)][-self._split.max_history :])
+        cap, k = cap_for(self._level, k), min(k, len(self._item_of))
+        if not known:
+            left_out = positions_in(had, self._fallback.ids) if had else np.empty(0)
+            rows = self._fallback.fallbacks([left_out], k)[1]
         else:
-            latest = np.array(items[-self._split.max_history :])
+            left_out = np.array([self._item_of[n] for n in had if n in self._item_of], int)
             query = self._model.query_vectors([""], Ragged.of(latest, np.array([len(latest)])))
-            tops = self._ranker.rank(query.astype(np.float32), np.zeros(1, int), left_out, k)
-            boost = Boost(self._offset, cap)
-            rows = self._lister.lists(tops, boost)[1]
+            tops = self._ranker.rank(query.astype(np.float32), np.zeros(1, int), [left_out], k)
+            rows = self._lister.lists(tops, Boost(self._offset, cap))[1]
         return [Recommendation(**row) for row in rows.to_pylist()]
 
-    def _items(self, ids: Iterable[str]) -> list[int]:
-        if isinstance(ids, str):
-            raise InputError(f"{ids!r} is one id: give a list of ids.")
-        return [self._item_of[name] for name in map(str, ids) if name in self._item_of]
+
+def _lister_of(workspace: Workspace, release: Release) -> Lister:
+    return Lister(tables.read(workspace.snapshot(release.tables["catalog"])).sort_by("item"))
+
+
+def _listed(ids: Iterable[Any]) -> list[Any]:
+    if isinstance(ids, str):
+        raise InputError(f"{ids!r} is one id: give a list of ids.")
+    return list(ids)
+
+
+def _is_order(entry: object) -> bool:
+    return isinstance(entry, Iterable) and not isinstance(entry, str | bytes)

@@ -1,22 +1,20 @@
-"""What was last published in a folder, and the versions of the tables that it came from.
-
-It is replaced only after a command has ended well. So a refresh, an export and the loader all
-see one consistent state, whatever a failed command has left in the tables.
-"""
+"""A release's manifest: the fit that it serves, and the tables that hold it."""
 
 from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
 
-from thaw.plan import Command
+from thaw.plan import Command, TableRef
 from thaw_core.settings import Embed, Settings
 from thaw_core.tasks import FORMAT
 
-Version = tuple[str, int]
-"""A table's name and one of its versions."""
-
-PUBLISHED = ("recommendations", "fallback", "item_vectors", "user_vectors", "published")
+PUBLIC = ("recommendations", "fallback", "item_vectors", "published")
+"""The tables that Delta readers find under these names, in the order in which they change."""
+RELEASED = "released/"
+MANIFESTS = "releases"
+LAST_MANIFEST = "release.json"
+"""That of the last release whose every public table was committed."""
 
 
 class Fit(BaseModel):
@@ -35,15 +33,18 @@ class Fit(BaseModel):
 
 class Release(BaseModel):
     format: int = FORMAT
+    id: str = ""
+    """The fingerprint on its public tables. Format 1 has none."""
     command: Command
     fit: Fit
     last_event: datetime
-    tables: dict[str, Version]
+    tables: dict[str, TableRef]
 
     def age(self, now: datetime) -> str:
         fit = self.fit
         return (
             f"The model is {(now - fit.fitted_at).days} days old: it was fitted on "
             f"{fit.fitted_at:%Y-%m-%d}, on events up to {fit.last_event:%Y-%m-%d}. The log now "
-            f"runs {(self.last_event - fit.last_event).days} days past those."
+            f"runs {(self.last_event - fit.last_event).days} days past those, to "
+            f"{self.last_event:%Y-%m-%d}."
         )

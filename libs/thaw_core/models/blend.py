@@ -4,67 +4,42 @@ Each signal is a dot product, so the blend is one too. Each has a weight for war
 another for cold ones, which validation fits (`thaw_core.training.blending`).
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from thaw_core.models.catalog import Catalog
-from thaw_core.models.recommender import Recommender, SimilarToHistory, recency_weights
-from thaw_core.models.words import tfidf_sketch
+from thaw_core.models.recommender import Recommender
+from thaw_core.models.signals import SIGNALS, Signal
 from thaw_core.ragged import Ragged
 
 Weights = dict[str, tuple[float, float]]
 """For each signal, its weight for warm items and for cold items."""
 
-PRIOR: Weights = {
-    "backbone": (0.5, 0.5),
-    "title words": (4.0, 4.0),
-    "recent popularity": (0.5, 0.0),
-    "popularity": (0.0, 0.0),
-    "newness": (0.0, 0.0),
-    "taste for newness": (0.0, 0.0),
-    "cold share of history": (0.0, 0.0),
-    "history length": (0.0, 0.0),
-}
-"""Where the weights stay when validation has too few queries to move them."""
+PRIOR: Weights = {name: signal.prior for name, signal in SIGNALS.items()}
 
-_NEWNESS_HALF_LIFE = 0.5
-_UNSEEN_EVENTS = 0.3
+
+def fit_signals(catalog: Catalog, names: Iterable[str] = SIGNALS) -> list[Signal]:
+    return [SIGNALS[name].fit(catalog) for name in names]
 
 
 class Signals:
-    """The two sides of each signal, in the order of PRIOR."""
+    """The two sides of each signal, on one catalog. By default, those of a new model."""
 
-    def __init__(self, backbone: Recommender, catalog: Catalog) -> None:
-        self.backbone, self.catalog = backbone, catalog
-        titles = [title or "" for title in catalog.rows["title"].to_pylist()]
-        self.words = SimilarToHistory(tfidf_sketch(titles))
-        self.newness = 0.5 ** (catalog.column("age")[:, None] / _NEWNESS_HALF_LIFE)
+    def __init__(
+        self, backbone: Recommender, catalog: Catalog, fitted: list[Signal] | None = None
+    ) -> None:
+        self.catalog = catalog
+        self.sides = {
+            each.name: each.on(catalog, backbone) for each in fitted or fit_signals(catalog)
+        }
 
     def of_items(self) -> list[NDArray]:
-        one = np.ones((len(self.catalog), 1))
-        return [
-            self.backbone.item_vectors(),
-            self.words.item_vectors(),
-            np.log1p(self.catalog.column("recent_events")[:, None] / _UNSEEN_EVENTS),
-            np.log1p(self.catalog.column("events")[:, None] / _UNSEEN_EVENTS),
-            self.newness,
-            self.newness,
-            one,
-            one,
-        ]
+        return [signal.item_vectors() for signal in self.sides.values()]
 
     def of_queries(self, users: list[str], histories: Ragged) -> list[NDArray]:
-        one, recent = np.ones((len(histories), 1)), recency_weights(histories, len(self.catalog))
-        return [
-            self.backbone.query_vectors(users, histories),
-            self.words.query_vectors(users, histories),
-            one,
-            one,
-            one,
-            recent @ self.newness,
-            recent @ self.catalog.is_cold[:, None].astype(float),
-            np.log(histories.lengths[:, None]),
-        ]
+        return [signal.query_vectors(users, histories) for signal in self.sides.values()]
 
 
 class Blend(Recommender):
@@ -73,7 +48,7 @@ class Blend(Recommender):
 
     def item_vectors(self) -> NDArray:
         group = self.signals.catalog.is_cold.astype(int)
-        sides = zip(PRIOR, self.signals.of_items(), strict=True)
+        sides = zip(self.signals.sides, self.signals.of_items(), strict=True)
         return np.hstack(
             [side * np.take(self.weights[name], group)[:, None] for name, side in sides]
         )

@@ -65,6 +65,10 @@ class Catalog:
         return to_micros(self.rows["launched_at"])
 
     @cached_property
+    def titles(self) -> list[str]:
+        return [title or "" for title in self.rows["title"].to_pylist()]
+
+    @cached_property
     def texts(self) -> list[str]:
         return item_texts(self.rows)
 

@@ -4,15 +4,19 @@ The `model` table has one row, the card. The files lie in a folder inside the ta
 the card names. They are written first, so a committed model is whole.
 """
 
+import json
+from pathlib import Path
+
 import pyarrow as pa
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from thaw_core import tables
 from thaw_core.cards import Card
-from thaw_core.models.blend import Blend, Signals
+from thaw_core.models.blend import Blend, Signals, fit_signals
 from thaw_core.models.catalog import Catalog
 from thaw_core.models.recommender import Popular, Recommender, SimilarToHistory
+from thaw_core.models.signals import SIGNALS, Signal
 from thaw_core.models.trained import Trained, Vocabulary, new_backbone
 from thaw_core.runs import RUNS
 from thaw_core.storage import StoredPath
@@ -24,6 +28,9 @@ def save(task: Task, card: Card, weights: dict[str, Tensor], vocabulary: Vocabul
     with (folder / "weights.safetensors").drafted() as draft:
         save_file(weights, draft)
     (folder / "vocabulary.json").write(vocabulary.model_dump_json())
+    if card.choice.blend:
+        fitted = fit_signals(Catalog(tables.read(task.inputs["catalog"])), card.choice.blend)
+        (folder / "signals.json").write(json.dumps({s.name: s.model_dump() for s in fitted}))
     tables.write(task, "model", pa.table({"run": [card.run], "card": [card.model_dump_json()]}))
 
 
@@ -44,5 +51,14 @@ def load(name: str, model: Snapshot | None, catalog: Catalog, device: str = "cpu
         vocabulary = Vocabulary.model_validate_json((folder / "vocabulary.json").read_bytes())
         backbone = new_backbone(run, catalog, vocabulary, card.max_history, card.settings)
         backbone.load_state_dict(load_file(folder / "weights.safetensors"))
-    trained = Trained(backbone.double().to(device), vocabulary, catalog)
-    return Blend(Signals(trained, catalog), card.choice.blend) if card.choice.blend else trained
+        trained = Trained(backbone.double().to(device), vocabulary, catalog)
+        if not (weights := card.choice.blend):
+            return trained
+        # Format 1 stored only the signals' names, and fitted them to each catalog anew.
+        fitted = fit_signals(catalog, weights) if card.format == 1 else _read_signals(folder)
+    return Blend(Signals(trained, catalog, fitted), weights)
+
+
+def _read_signals(folder: Path) -> list[Signal]:
+    stored = json.loads((folder / "signals.json").read_bytes())
+    return [SIGNALS[name](**fields) for name, fields in stored.items()]

@@ -11,8 +11,6 @@ from thaw_core.hashing import rehash, seed_of
 from thaw_core.models.recommender import unit_length
 from thaw_core.ragged import Ragged
 
-SKETCH_WIDTH = 768
-
 
 def words(text: str) -> list[str]:
     return re.findall(r"\w\w+", text.casefold())
@@ -47,7 +45,11 @@ def texts_having(counts: sparse.csr_array) -> NDArray:
 
 
 def idf(counts: sparse.csr_array, texts: list[str]) -> NDArray:
-    return 1 + np.log((1 + sum(map(bool, texts))) / (1 + texts_having(counts)))
+    return smooth_idf(sum(map(bool, texts)), texts_having(counts))
+
+
+def smooth_idf(texts: int, having: NDArray) -> NDArray:
+    return 1 + np.log((1 + texts) / (1 + having))
 
 
 def tfidf(texts: list[str], least_texts: int = 2) -> tuple[sparse.csr_array, list[str]]:
@@ -62,10 +64,9 @@ def unit_rows(weights: sparse.csr_array) -> sparse.csr_array:
     return sparse.diags_array(1 / lengths) @ weights
 
 
-def tfidf_sketch(texts: list[str]) -> NDArray[np.float64]:
-    """Unit-length TF-IDF vectors, folded by a signed hash into SKETCH_WIDTH dense columns."""
-    weights, vocabulary = tfidf(texts)
+def sketch(weights: sparse.csr_array, vocabulary: list[str], width: int) -> NDArray[np.float64]:
+    """Word weights folded by a signed hash into unit-length dense vectors."""
     hashes = rehash(np.array([seed_of(word) for word in vocabulary], np.int64))
-    signs, columns = 1 - 2 * (hashes % 2), hashes // 2 % SKETCH_WIDTH
-    fold = sparse.coo_array((signs, (np.arange(len(signs)), columns)), (len(signs), SKETCH_WIDTH))
+    signs, columns = 1 - 2 * (hashes % 2), hashes // 2 % width
+    fold = sparse.coo_array((signs, (np.arange(len(signs)), columns)), (len(signs), width))
     return unit_length((weights @ fold).toarray())

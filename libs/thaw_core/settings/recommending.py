@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import (
     Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
 )
 
 from thaw_core.settings.section import Fraction, Section, Seed, Share, Time
+
+Epochs = Annotated[int, Field(ge=1, le=10_000)]
+Weight = Annotated[float, Field(ge=0, le=1000)]
 
 
 class Split(Section):
@@ -32,27 +32,27 @@ class Embed(Section):
 class Train(Section):
     seed: Seed = 0
     """Varies the weights and the batches, and nothing before them."""
-    width: Annotated[int, Field(ge=8, multiple_of=8)] = 128
-    layers: PositiveInt = 1
+    width: Annotated[int, Field(ge=8, le=2048, multiple_of=8)] = 128
+    layers: Annotated[int, Field(ge=1, le=24)] = 1
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     """By default what validation favoured for each kind of run: see `Run.dropout`."""
-    learning_rate: PositiveFloat = 0.002
+    learning_rate: Share = 0.002
     precision: Literal["float32", "mixed"] = "float32"
     """`mixed` multiplies in bfloat16. Weights, their updates and the loss stay in float32."""
-    batch_events: PositiveInt = 1536
+    batch_events: Annotated[int, Field(ge=1, le=2**20)] = 1536
     """Events in a step, over all workers."""
     negatives: Literal["in-batch", "uniform"] = "in-batch"
     """The step's own targets with the logQ correction, or warm items drawn for each step."""
-    negative_count: PositiveInt = 512
-    epochs: PositiveInt = 20
+    negative_count: Annotated[int, Field(ge=1, le=2**17)] = 512
+    epochs: Epochs = 20
     """The most that validation may choose."""
-    patience: PositiveInt = 2
+    patience: Epochs = 2
     """Validation stops after this many epochs without a gain."""
-    max_shift: NonNegativeFloat = 0.5
+    max_shift: Weight = 0.5
     """How far `default` may move a warm item from its unit-length text vector."""
-    preference_weights: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.0, 0.1)
+    preference_weights: Annotated[tuple[Weight, ...], Field(min_length=1)] = (0.0, 0.1)
     """Weights of the preference loss among which validation chooses for `default`."""
-    aug_weights: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1.0,)
+    aug_weights: Annotated[tuple[Annotated[Weight, Field(gt=0)], ...], Field(min_length=1)] = (1.0,)
     """The same, for the `aug` and `shuffled` runs."""
 
 
@@ -66,10 +66,12 @@ class Exposure(Section):
 class Serving(Section):
     k: Annotated[int, Field(ge=1, le=1000)] = 10
     """The length of each user's list."""
-    new_days: NonNegativeFloat = 60
+    new_days: Annotated[float, Field(ge=0, le=36500)] = 60
     """An item is new, and gets the exposure, for this long after its launch..."""
-    new_events: PositiveInt = 10
-    """...while it has fewer events than this."""
+    new_events: Annotated[int, Field(ge=1, le=10**9)] = 10
+    """...while fewer users than this have an event on it."""
+    log: Literal["checked", "whole", "changes"] = "checked"
+    """What a refit's log is. A `checked` one is whole, and may not end before the folder's."""
     catalog: Literal["changes", "whole"] = "changes"
     """What a refresh's items file is. An item that a `whole` catalog lacks is withdrawn."""
     min_coverage: Fraction = 0.8

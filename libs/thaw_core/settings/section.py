@@ -26,6 +26,8 @@ def _midnight(value: object) -> object:
 
 
 def _utc(value: datetime) -> datetime:
+    if not 1900 <= value.year <= 2200:
+        raise ValueError("its year must be from 1900 to 2200")
     return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
 
 

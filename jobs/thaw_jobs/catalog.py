@@ -1,0 +1,94 @@
+"""The candidates, and how popular each is. A user has one vote for an item, so a bot has one."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from thaw_jobs.timeline import Span, keyed, time_at
+
+RECENT_HALF_LIFE = 1 / 16
+MAX_REPEATS = 5
+"""Models train on this many of a user's latest targets on one item, and as many other events."""
+RUNAWAY_SHARE, RUNAWAY_LEAD = 0.1, 20
+"""A runaway item has this share of all votes, and this many times the mean item's."""
+
+
+def count_votes(events: DataFrame, guests: DataFrame) -> DataFrame:
+    """A row for each user and item, dated at their latest event, and for each sale to a guest."""
+    by_role = (F.count_if(role) for role in (F.col("is_target"), ~F.col("is_target")))
+    targets, others = (F.least(count, F.lit(MAX_REPEATS)) for count in by_role)
+    votes = events.groupBy("user_id", "item_id").agg(
+        F.max("timestamp").alias("timestamp"),
+        F.min("timestamp").alias("first_event"),
+        F.count("*").alias("events"),
+        (targets + others).alias("training_events"),
+    )
+    sales = guests.where("is_target").select(
+        "item_id",
+        "timestamp",
+        F.col("timestamp").alias("first_event"),
+        F.lit(1).alias("events"),
+        F.lit(0).alias("training_events"),
+    )
+    return votes.drop("user_id").unionByName(sales)
+
+
+def runaway_items(votes: DataFrame) -> list[str]:
+    """Items that sell so far beyond the rest that they must not set the scale for the rest."""
+    sales = votes.groupBy("item_id").count()
+    limit = F.greatest(RUNAWAY_SHARE * F.sum("count"), RUNAWAY_LEAD * F.mean("count"))
+    found = sales.join(sales.agg(limit.alias("limit")), F.col("count") > F.col("limit"))
+    return [row.item_id for row in found.collect()]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Measures how old events are, in a unit that suits a log of any span."""
+
+    present: int
+    median_age: int
+    """Of a vote, in microseconds."""
+
+    @classmethod
+    def at(cls, present: int, votes: DataFrame, runaways: list[str]) -> Self:
+        usual, micros = votes.where(~F.col("item_id").isin(runaways)), F.unix_micros("timestamp")
+        count, first, last = usual.agg(F.count("*"), F.min(micros), F.max(micros)).collect()[0]
+        median = time_at(usual, count // 2, first, last) if count else present
+        return cls(present, max(1, present - median))
+
+    @classmethod
+    def at_end(cls, votes: DataFrame, runaways: list[str], now: datetime) -> Self:
+        """The present is the log's end, less a few votes: a wrong date would age all others."""
+        span, micros = Span.of(votes, now), F.unix_micros("timestamp").alias("micros")
+        ignored = min(max(2, span.count // 1000), span.count // 10, 10_000)
+        latest = votes.select(micros).where(F.col("micros") <= span.last)
+        end = latest.orderBy(F.desc("micros")).limit(ignored + 1).agg(F.min("micros"))
+        return cls.at(end.collect()[0][0] + 1, votes, runaways)
+
+    def age(self, micros: Column | None = None) -> Column:
+        """Of a time, by default a row's timestamp."""
+        micros = F.unix_micros("timestamp") if micros is None else micros
+        return F.greatest(self.present - micros, F.lit(0)) / self.median_age
+
+
+def make_catalog(items: DataFrame, votes: DataFrame, clock: Clock, seed: int) -> DataFrame:
+    """Every candidate, numbered in hash order, with its popularity."""
+    weight = F.pow(0.5, clock.age() / RECENT_HALF_LIFE)
+    sales = votes.groupBy("item_id").agg(
+        F.sum("events").alias("events"),
+        F.sum("training_events").alias("training_events"),
+        F.count("*").alias("users"),
+        # Whole numbers add up to the same sum in any order.
+        (F.sum(F.round(weight * 10**6).cast("long")) / 10**6).alias("recent_events"),
+        clock.age(F.unix_micros(F.min("first_event"))).alias("age"),
+        F.min("first_event").alias("first_event"),
+    )
+    number = F.row_number().over(Window.orderBy(keyed(seed, "item", "item_id"), "item_id")) - 1
+    return (
+        items.join(sales, "item_id", "left")
+        .fillna(0, ["events", "training_events", "users", "recent_events", "age"])
+        .withColumns({"item": number, "is_cold": F.col("events") == 0})
+    )
