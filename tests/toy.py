@@ -51,7 +51,7 @@ def toy_split(folder, scale=1):
             ),
             "launched_at": pa.nulls(item_count, TIME),
             "is_cold": items >= warm,
-            "events": events,
+            **dict.fromkeys(["events", "training_events", "users"], events),
             "recent_events": events / 2,
             "age": (items < warm) * 1.0,
         },

@@ -67,7 +67,7 @@ def todays_catalog(
 ) -> DataFrame:
     """Later stages treat as cold what is *new* here, and list nothing before its `launched_at`."""
     start = F.unix_micros(F.coalesce("launched_at", F.least("first_event", "first_seen")))
-    is_new = (end - start <= serving.new_days * 86400 * 10**6) & (
+    is_new = (end - start <= float(serving.new_days) * 86400 * 10**6) & (
         F.col("users") < serving.new_events
     )
     is_listable = (

@@ -19,8 +19,8 @@ _WITH_A_LOG = {
     "split": Stage("spark", 3),
     "embed": Stage("ray", 2),
     "sample": Stage("spark", 2),
-    "audit": Stage("ray", 1),
-    "judge": Stage("ray", 2),
+    "audit": Stage("ray", 2),
+    "judge": Stage("ray", 3),
     "train": Stage("ray", 4),
     "audience": Stage("spark", 2),
     "encode": Stage("ray", 2),
@@ -31,13 +31,13 @@ _WITH_A_LOG = {
     "release": Stage("none", 1, "thaw.serving"),
 }
 _WITHOUT_A_LOG = {
-    "judgments": Stage("none", 1, "thaw.similarity"),
+    "judgments": Stage("none", 2, "thaw.similarity"),
     "tune": Stage("ray", 1),
     "represent": Stage("ray", 1),
     "similar": Stage("spark", 2),
     "propose": Stage("none", 1, "thaw.similarity"),
-    "agreement": Stage("spark", 1),
-    "summary": Stage("none", 1, "thaw.similarity"),
+    "agreement": Stage("spark", 2),
+    "summary": Stage("none", 2, "thaw.similarity"),
 }
 STAGES = _WITH_A_LOG | _WITHOUT_A_LOG
 _OF_SERVING = ("continuity", "audience", "publish", "release")

@@ -14,7 +14,7 @@ from thaw_core.models.encoding import ITEMS_PER_PART, item_parts, query_rows, sc
 from thaw_core.models.recommender import Recommender
 from thaw_core.schemas import ITEM_VECTORS, QUERY_VECTORS, SCORER
 from thaw_core.tasks import Task
-from thaw_workers.placement import place
+from thaw_workers.placement import place_actors
 from thaw_workers.pool import Pool
 
 MOMENTS_PER_PART = 8192
@@ -74,7 +74,7 @@ def run(tasks: list[Task]) -> None:
     for task in tasks:
         count = tables.dataset(task.inputs["moments"]).count_rows() // MOMENTS_PER_PART + 1
         jobs += [(Outputs(task, count), number) for number in range(count)]
-    placement = place(tasks[0].resources.actors, cores_each=4)
+    placement = place_actors(tasks[0].resources)
     done: Counter[str] = Counter()
     with Pool(partial(Encoder, placement.device), placement) as pool:
         for (outputs, _), _ in pool.map(tasks[0], jobs):

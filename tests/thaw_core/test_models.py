@@ -1,17 +1,22 @@
 """The contract that every run's model keeps, after it is trained, saved and loaded."""
 
+from functools import partial
+
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from making import outputs_of
 from toy import ITEMS, USERS, WARM, topic, training_task
 
 from thaw_core import tables
+from thaw_core.errors import InputError
 from thaw_core.kernels import dropout
 from thaw_core.models import sasrec, stored
 from thaw_core.models.catalog import Catalog
 from thaw_core.models.encoding import item_parts, query_rows
 from thaw_core.models.items import ItemEncoder, TextItems
+from thaw_core.models.signals import SIGNALS, Newness, TitleWords
 from thaw_core.models.trained import Vocabulary, backbone_class, new_backbone
 from thaw_core.ragged import Ragged
 from thaw_core.runs import BACKBONES, RUNS
@@ -132,10 +137,47 @@ def test_the_shift_is_bounded_and_cold_items_have_none(split, tmp_path):
     assert moved.tolist() == pytest.approx([0.5] * WARM + [0] * (ITEMS - WARM), abs=1e-5)
 
 
+def title_vectors(titles, fitted_on=None):
+    fitted, given = (Catalog(pa.table({"title": each})) for each in (fitted_on or titles, titles))
+    return TitleWords.fit(fitted).on(given, None).item_vectors()
+
+
+TITLES = ["Acme red cup", "ACME blue pan", "Other red pan", "red", "red cup", None]
+
+
 def test_a_rare_shared_word_makes_titles_more_alike_than_a_common_one():
-    sketch = tfidf_sketch(["Acme red cup", "ACME blue pan", "Other red pan", "red", "red cup", ""])
-    alike = sketch @ sketch[0]
+    alike = title_vectors(TITLES) @ title_vectors(TITLES)[0]
     assert alike[1] > alike[2] > alike[5] == 0
+
+
+def test_later_titles_leave_a_fitted_words_weight_be_and_may_bring_new_words():
+    later = title_vectors([*TITLES, *["Acme thing"] * 20, "Zed mug", "Zed jug"], TITLES)
+    np.testing.assert_array_equal(later[:6], title_vectors(TITLES))
+    assert later[-1] @ later[-2] == pytest.approx(1)
+
+
+def test_a_stored_model_keeps_its_scores_when_the_signals_defaults_change(
+    split, tmp_path, monkeypatch
+):
+    class NarrowWords(TitleWords):
+        width: int = 4
+
+    class Another(Newness):
+        name = "another"
+
+    task = training_task(tmp_path, split, "default-no-llm", epochs=1)
+    Recipe(task, Team()).train()
+    load = partial(stored.load, "default-no-llm", outputs_of(task)["model"], Catalog.read(task))
+    before = toy_scores(load(), split)
+    monkeypatch.setitem(SIGNALS, "title words", NarrowWords)
+    monkeypatch.setitem(SIGNALS, "another", Another)
+    np.testing.assert_array_equal(toy_scores(load(), split), before)
+
+
+def test_training_that_diverges_is_refused_with_its_cause(split, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.randn", lambda *shape: torch.full(shape, torch.nan))
+    with pytest.raises(InputError, match=r"lower train\.learning_rate"):
+        Recipe(training_task(tmp_path, split, "sasrec-id"), Team()).train()
 
 
 def test_sasrec_without_padding_is_torchs_own_transformer():

@@ -20,7 +20,7 @@ def given_only(is_valid: Callable[[Any], object], rule: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def at_most(limit: int) -> AfterValidator:
+def at_most(limit: float) -> AfterValidator:
     return given_only(lambda value: value <= limit, f"it must be at most {limit:,}")
 
 

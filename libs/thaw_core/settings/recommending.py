@@ -6,10 +6,10 @@ from pydantic import (
     Field,
 )
 
+from thaw_core.settings.bounds import Count, Name, at_most
 from thaw_core.settings.section import Fraction, Section, Seed, Share, Time
 
-Epochs = Annotated[int, Field(ge=1, le=10_000)]
-Weight = Annotated[float, Field(ge=0, le=1000)]
+Weight = Annotated[float, Field(ge=0), at_most(10**6)]
 
 
 class Split(Section):
@@ -24,7 +24,7 @@ class Split(Section):
 
 
 class Embed(Section):
-    model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    model: Name = "sentence-transformers/all-MiniLM-L6-v2"
     """A sentence-transformers model: its name on the Hugging Face Hub, or a folder."""
     revision: str | None = None
 
@@ -32,21 +32,21 @@ class Embed(Section):
 class Train(Section):
     seed: Seed = 0
     """Varies the weights and the batches, and nothing before them."""
-    width: Annotated[int, Field(ge=8, le=2048, multiple_of=8)] = 128
-    layers: Annotated[int, Field(ge=1, le=24)] = 1
+    width: Annotated[int, Field(ge=8, multiple_of=8), at_most(4096)] = 128
+    layers: Annotated[int, Field(ge=1), at_most(64)] = 1
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     """By default what validation favoured for each kind of run: see `Run.dropout`."""
-    learning_rate: Share = 0.002
+    learning_rate: Annotated[float, Field(gt=0), at_most(1)] = 0.002
     precision: Literal["float32", "mixed"] = "float32"
     """`mixed` multiplies in bfloat16. Weights, their updates and the loss stay in float32."""
-    batch_events: Annotated[int, Field(ge=1, le=2**20)] = 1536
+    batch_events: Count = 1536
     """Events in a step, over all workers."""
     negatives: Literal["in-batch", "uniform"] = "in-batch"
     """The step's own targets with the logQ correction, or warm items drawn for each step."""
-    negative_count: Annotated[int, Field(ge=1, le=2**17)] = 512
-    epochs: Epochs = 20
+    negative_count: Annotated[int, Field(ge=1), at_most(2**20)] = 512
+    epochs: Count = 20
     """The most that validation may choose."""
-    patience: Epochs = 2
+    patience: Count = 2
     """Validation stops after this many epochs without a gain."""
     max_shift: Weight = 0.5
     """How far `default` may move a warm item from its unit-length text vector."""
@@ -66,9 +66,9 @@ class Exposure(Section):
 class Serving(Section):
     k: Annotated[int, Field(ge=1, le=1000)] = 10
     """The length of each user's list."""
-    new_days: Annotated[float, Field(ge=0, le=36500)] = 60
+    new_days: Annotated[float, Field(ge=0), at_most(10**7)] = 60
     """An item is new, and gets the exposure, for this long after its launch..."""
-    new_events: Annotated[int, Field(ge=1, le=10**9)] = 10
+    new_events: Count = 10
     """...while fewer users than this have an event on it."""
     log: Literal["checked", "whole", "changes"] = "checked"
     """What a refit's log is. A `checked` one is whole, and may not end before the folder's."""

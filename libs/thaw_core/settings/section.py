@@ -14,6 +14,8 @@ from pydantic import (
     field_validator,
 )
 
+from thaw_core.settings.bounds import given_only
+
 Share = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
@@ -26,12 +28,11 @@ def _midnight(value: object) -> object:
 
 
 def _utc(value: datetime) -> datetime:
-    if not 1900 <= value.year <= 2200:
-        raise ValueError("its year must be from 1900 to 2200")
     return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
 
 
-Time = Annotated[datetime, BeforeValidator(_midnight), AfterValidator(_utc)]
+_IS_PLAUSIBLE = given_only(lambda at: 1900 <= at.year <= 2200, "its year must be 1900 to 2200")
+Time = Annotated[datetime, BeforeValidator(_midnight), _IS_PLAUSIBLE, AfterValidator(_utc)]
 
 
 class Section(BaseModel):

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from thaw_core.errors import InputError
+from thaw_core.settings.bounds import Name, at_most
 from thaw_core.settings.section import Section, Share
 from thaw_core.similar.methods import Method, Way
 
@@ -29,23 +30,23 @@ class Similar(Section):
 class Backbone(Section):
     """The encoder that `ct` and `varct` tune, and that the `bert` methods use as it is."""
 
-    model: Annotated[str, Field(min_length=1)] = "google/bert_uncased_L-2_H-128_A-2"
+    model: Name = "google/bert_uncased_L-2_H-128_A-2"
     revision: str | None = None
-    layers: Annotated[int, Field(ge=0, le=1000)] = 0
+    layers: Annotated[int, Field(ge=0), at_most(1000)] = 0
     """How many of its first layers are kept. 0 keeps all."""
     tokens: Annotated[int, Field(ge=4, le=512)] = 32
     """A text is cut to this many."""
 
 
 class Tune(Section):
-    epochs: Annotated[int, Field(ge=1, le=10_000)] = 20
-    batch_texts: Annotated[int, Field(ge=1, le=65_536)] = 64
+    epochs: Annotated[int, Field(ge=1), at_most(10_000)] = 20
+    batch_texts: Annotated[int, Field(ge=1), at_most(65_536)] = 64
     """Texts in a step, over all workers."""
-    learning_rate: Annotated[float, Field(gt=0, le=0.1)] | None = None
+    learning_rate: Annotated[float, Field(gt=0), at_most(0.1)] | None = None
     """By default lower for a larger backbone."""
     masked: Share = 0.15
     """The share of tokens that `ct` hides and predicts."""
-    beta: Annotated[float, Field(ge=0, le=1000)] = 0.002
+    beta: Annotated[float, Field(ge=0), at_most(1000)] = 0.002
     """The weight of `varct`'s KL term."""
 
 

@@ -50,7 +50,7 @@ class Objective:
         self.pair_count = team.total(len(pairs.keys))
         # Cold items are never negatives: that would teach the model that new things do not sell.
         self.warm = np.flatnonzero(~catalog.is_cold)
-        self.in_batch = -np.expm1(-catalog.column("events") / max(1, self.steps))
+        self.in_batch = -np.expm1(-catalog.column("training_events") / max(1, self.steps))
         self.team = team
         # A GPU such as the T4 only emulates bfloat16, which is slower than float32.
         self.is_mixed = settings.precision == "mixed" and (

@@ -22,6 +22,7 @@ from thaw_core.tasks import Task
 from thaw_core.training.blending import fit_blend
 from thaw_core.training.examples import Events, Pairs
 from thaw_core.training.fitting import Fitting
+from thaw_core.training.losses import require_finite
 from thaw_core.training.objective import Objective
 from thaw_core.training.segments import Segments
 from thaw_core.training.team import Team
@@ -117,6 +118,7 @@ class Recipe:
         weights = self._preference_weights() if validation else (weight,)
 
         def score() -> float:
+            require_finite(fitting.model, "train")
             if validation is None:
                 return 0
             return validation.ndcg(self.recommender(fitting), self.run.blended)

@@ -14,6 +14,7 @@ from thaw_core.settings import Backbone, Tune
 from thaw_core.storage import StoredPath
 from thaw_core.tasks import FORMAT, Snapshot, Task
 from thaw_core.training import checkpoints
+from thaw_core.training.losses import require_finite
 from thaw_core.training.team import Team
 from thaw_core.tuning.encoder import Encoder, normalised
 from thaw_core.tuning.losses import bag_of_words_loss, divergence
@@ -64,6 +65,7 @@ class Tuner:
     def tune(self) -> None:
         """Tune the encoder, and commit it."""
         self.fit()
+        require_finite(self.model, "tune")
         if self.team.rank == 0:
             self._commit()
 
