@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 
 import pandas as pd
 from deltalake import DeltaTable
@@ -40,9 +41,10 @@ def maintain(folder):
         (log.parent / "orphan.parquet").touch()  # so that the vacuum has something to commit
         os.utime(log.parent / "orphan.parquet", (0, 0))
         table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
-        table = DeltaTable(log.parent)
-        table.create_checkpoint()
-        table.cleanup_metadata()
+        DeltaTable(log.parent).create_checkpoint()
+        for entry in list(log.glob("0*")):  # as Spark does when it writes a checkpoint
+            if entry.stat().st_mtime < time.time() - 30 * DAY:
+                entry.unlink()
 
 
 def _sorted(rows):

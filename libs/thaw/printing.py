@@ -16,6 +16,8 @@ from thaw.similarity.wording import baseline_of, counted, whose
 from thaw.workspace import Workspace
 from thaw_core import tables
 
+_UNEVEN_SHARE = 0.03
+
 
 def _print(title: str | None, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
@@ -121,9 +123,16 @@ def published(out: str | Path) -> None:
     workspace = Workspace.open(out)
     (row,) = tables.read(workspace.current("published")).to_pylist()
     release = workspace.require_release()
+    typical = row["typical_new_share"]
+    is_uneven = abs(typical - row["new_share"]) >= _UNEVEN_SHARE
     print(
         f"{row['users']:,} users have a list of up to {row['k']} items, from {release.fit.run}. "
-        f"{row['new_items']:,} new items take {row['new_share']:.0%} of the slots."
+        f"{row['new_items']:,} new items take {row['new_share']:.0%} of the slots"
+        + (
+            f", and {typical:.0%} where users with the same history count once."
+            if is_uneven
+            else "."
+        )
     )
     print(release.age(datetime.now(UTC)))
     print(f"The lists are the Delta table {workspace.table('recommendations')}")

@@ -105,6 +105,13 @@ def test_the_loader_gives_the_lists_of_the_spark_job_without_spark_or_ray(shop):
     assert subprocess.check_output([sys.executable, "-c", script, shop.out]) == b"3 set()\n"
 
 
+def test_the_loader_takes_orders_as_lists_in_place_of_times(shop):
+    model, lists = thaw.load(shop.out), shop.first.groupby("user_id").item_id.agg(list)
+    for user, events in shop.log[shop.log.user_id.str.startswith("C")].groupby("user_id"):
+        orders = events.groupby("timestamp").item_id.agg(list)
+        assert [each.item_id for each in model.recommend(orders)] == lists[user]
+
+
 def test_the_exported_vectors_give_the_scores(shop, tmp_path):
     users, items = (
         pd.read_parquet(thaw.export(shop.out, name, tmp_path / f"{name}.parquet"))
@@ -169,3 +176,16 @@ def test_an_undated_item_that_never_sells_stops_being_new(verb, shop):
 def test_a_refresh_cannot_change_the_model(shop):
     with pytest.raises(thaw.InputError, match="cannot change `train`"):
         thaw.refresh(*shop.files("night", None, None), settings={"train.width": 64})
+
+
+def test_a_refit_on_the_nights_files_keeps_the_folders_log_and_settings(verb, shop, capsys):
+    before = shop.results.table("interactions")
+    changes = {"serving.log": "changes", "runs": ["popular"], "split.allow_repeats": True}
+    verb("recommend", *shop.files("night", None, None), settings=changes)
+    assert "split.allow_repeats from false to true" in capsys.readouterr().err
+    assert len(shop.results.table("interactions")) == len(before)
+    model = thaw.load(shop.out)
+    best = [each.item_id for each in model.recommend([shop.best[5]])]
+    assert len(best) == K
+    assert [each.item_id for each in model.recommend(best)] == best  # repeats are allowed
+    assert not {each.item_id for each in model.recommend(best, seen=best)} & set(best)

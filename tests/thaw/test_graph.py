@@ -1,7 +1,10 @@
 import json
 import shutil
+from functools import partial
 
 import pytest
+from deltalake import DeltaTable
+from folders import age, maintain
 
 import thaw
 from thaw.chains import audit_plan
@@ -124,3 +127,24 @@ def test_export_will_not_overwrite_the_users_input(walk, files, tmp_path):
     with pytest.raises(thaw.InputError, match="input"):
         thaw.export(tmp_path / "out", "items", files["items"])
     assert files["items"].read_text() == "item_id,title\na,A\n"
+
+
+def test_deltas_own_upkeep_makes_nothing_stale_but_a_change_of_rows_does(walk, tmp_path):
+    walk = partial(walk, {"runs": ["popular"]})
+    walk()
+    age(tmp_path / "out", days=45)
+    maintain(tmp_path / "out")
+    assert not (tmp_path / "out/tables/metrics/_delta_log" / f"{0:020}.json").exists()
+    assert len(thaw.Results(tmp_path / "out").metrics) == 1
+    assert walk() == []
+    DeltaTable(tmp_path / "out/tables/metrics").delete()
+    assert walk() == ["evaluate", "report"]
+
+
+def test_a_step_never_runs_without_one_of_its_inputs(walk, tmp_path):
+    walk()
+    workspace = Workspace.open(tmp_path / "out")
+    plan = workspace.plan("backtest")
+    shutil.rmtree(workspace.table("preferences"))
+    with pytest.raises(thaw.StageError, match="needs the table preferences"):
+        workspace.task(plan.writers["runs/default/model"], plan.settings.resources)
