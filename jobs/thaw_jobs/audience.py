@@ -24,10 +24,11 @@ def run(spark: SparkSession, task: Task) -> None:
         for name in ("interactions", "hidden", "guest_events", "items")
     )
     votes = count_votes(events, guests).cache()
-    runaways = runaway_items(votes)
-    clock, end = Clock.at_end(votes, runaways, now), Span.of(votes, now).last
+    span = Span.of(votes, now)
+    runaways = runaway_items(votes, span)
+    clock = Clock.at_end(votes, span, runaways)
     catalog = make_catalog(items, votes, clock, seed)
-    catalog = todays_catalog(catalog, clock, end, F.lit(now), serving).cache()
+    catalog = todays_catalog(catalog, clock, span.last, F.lit(now), serving).cache()
     numbered = events.join(catalog.select("item_id", "item"), "item_id")
     users = histories(with_hidden(numbered, hidden, catalog), split).cache()
     moments = users.where(F.size("history") > 0).withColumns(
@@ -38,7 +39,9 @@ def run(spark: SparkSession, task: Task) -> None:
         }
     )
     hits = (
-        catalog.where(F.col("item_id").isin(runaways)).select("item").collect() if runaways else []
+        catalog.where(F.col("item_id").isin(list(runaways))).select("item").collect()
+        if runaways
+        else []
     )
     delta.write(task, "catalog", catalog)
     delta.write(task, "moments", with_probes(moments, [row.item for row in hits], seed), by="draw")

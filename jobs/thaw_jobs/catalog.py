@@ -1,7 +1,6 @@
 """The candidates, and how popular each is. A user has one vote for an item, so a bot has one."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Self
 
 from pyspark.sql import Column, DataFrame, Window
@@ -36,12 +35,12 @@ def count_votes(events: DataFrame, guests: DataFrame) -> DataFrame:
     return votes.drop("user_id").unionByName(sales)
 
 
-def runaway_items(votes: DataFrame) -> list[str]:
-    """Items that sell so far beyond the rest that they must not set the scale for the rest."""
+def runaway_items(votes: DataFrame, span: Span) -> dict[str, int]:
+    """The votes of each item that sells so far beyond the rest that it must not set the scale."""
     sales = votes.groupBy("item_id").count()
-    limit = F.greatest(RUNAWAY_SHARE * F.sum("count"), RUNAWAY_LEAD * F.mean("count"))
-    found = sales.join(sales.agg(limit.alias("limit")), F.col("count") > F.col("limit"))
-    return [row.item_id for row in found.collect()]
+    large = sales.where(F.col("count") > RUNAWAY_SHARE * span.count).collect()
+    mean = span.count / sales.count() if large else 0
+    return {item: count for item, count in large if count > RUNAWAY_LEAD * mean}
 
 
 @dataclass(frozen=True)
@@ -53,20 +52,20 @@ class Clock:
     """Of a vote, in microseconds."""
 
     @classmethod
-    def at(cls, present: int, votes: DataFrame, runaways: list[str]) -> Self:
-        usual, micros = votes.where(~F.col("item_id").isin(runaways)), F.unix_micros("timestamp")
-        count, first, last = usual.agg(F.count("*"), F.min(micros), F.max(micros)).collect()[0]
-        median = time_at(usual, count // 2, first, last) if count else present
+    def at(cls, present: int, votes: DataFrame, span: Span, runaways: dict[str, int]) -> Self:
+        """`span` is that of the votes."""
+        usual = votes.where(~F.col("item_id").isin(list(runaways)))
+        count = span.count - sum(runaways.values())
+        median = time_at(usual, count // 2, span.first, span.very_last) if count else present
         return cls(present, max(1, present - median))
 
     @classmethod
-    def at_end(cls, votes: DataFrame, runaways: list[str], now: datetime) -> Self:
+    def at_end(cls, votes: DataFrame, span: Span, runaways: dict[str, int]) -> Self:
         """The present is the log's end, less a few votes: a wrong date would age all others."""
-        span, micros = Span.of(votes, now), F.unix_micros("timestamp").alias("micros")
         ignored = min(max(2, span.count // 1000), span.count // 10, 10_000)
-        latest = votes.select(micros).where(F.col("micros") <= span.last)
-        end = latest.orderBy(F.desc("micros")).limit(ignored + 1).agg(F.min("micros"))
-        return cls.at(end.collect()[0][0] + 1, votes, runaways)
+        micros = F.unix_micros("timestamp")
+        latest = votes.where(micros <= span.last).orderBy(micros.desc()).limit(ignored + 1)
+        return cls.at(latest.agg(F.min(micros)).collect()[0][0] + 1, votes, span, runaways)
 
     def age(self, micros: Column | None = None) -> Column:
         """Of a time, by default a row's timestamp."""

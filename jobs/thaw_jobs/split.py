@@ -16,7 +16,7 @@ from thaw_core.tasks import Task
 from thaw_jobs import delta
 from thaw_jobs.catalog import MAX_REPEATS, Clock, count_votes, make_catalog, runaway_items
 from thaw_jobs.moments import probes, query_moments
-from thaw_jobs.timeline import as_datetime, as_micros, in_order, keyed, time_at, uniform
+from thaw_jobs.timeline import Span, as_datetime, as_micros, in_order, keyed, time_at, uniform
 
 TRAIN_TENTHS = 7
 
@@ -37,11 +37,11 @@ def run(spark: SparkSession, task: Task) -> None:
     cut = F.timestamp_micros(F.lit(micros))
     is_before = F.lit(True) if is_final else F.col("timestamp") < cut
     votes = count_votes(events.where(is_before), guests.where(is_before)).cache()
-    runaways = runaway_items(votes)
-    if is_final:
-        clock = Clock.at_end(votes, runaways, datetime.now(UTC))
-    else:
-        clock = Clock.at(micros, votes, runaways)
+    span = Span.of(votes, datetime.now(UTC))
+    runaways = runaway_items(votes, span)
+    clock = (
+        Clock.at_end(votes, span, runaways) if is_final else Clock.at(micros, votes, span, runaways)
+    )
     catalog = make_catalog(items, votes, clock, seed).cache()
     ordered = in_order(events, seed).join(catalog.select("item_id", "item"), "item_id").cache()
     train = ordered.where(F.col("timestamp") < cut)

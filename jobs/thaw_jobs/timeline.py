@@ -27,8 +27,9 @@ class Span:
     first: int
     last: int
     """The log's end. An event that is dated in the future has a wrong clock, and is left out."""
+    very_last: int
     future: int
-    """How many such events there are."""
+    """How many events are dated in the future."""
 
     @classmethod
     def of(cls, events: DataFrame, now: datetime) -> Self:
@@ -42,7 +43,7 @@ class Span:
         ).collect()[0]
         if 2 * future > count:  # then it is the log that is set in the future
             last, future = very_last, 0
-        return cls(count, first, last, future)
+        return cls(count, first, last, very_last, future)
 
 
 def keyed(seed: int, purpose: str, *columns: Column | str) -> Column:

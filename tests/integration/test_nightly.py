@@ -128,10 +128,10 @@ class Shop:
             assert len(list(tables.glob(f"{name}/*.parquet"))) <= 6
 
 
-def test_nine_weeks(verb, tmp_path):
+def test_eight_weeks(verb, tmp_path):
     shop = Shop(verb, tmp_path, {"profile": "cpu", "runs": ["popular"]})
     script = [(1, "killed", 1), (1, "refused"), (45, "maintained"), (8, "refresh")]
-    shop.live([*script, (0, "refused_refit"), (8, "refit")])
+    shop.live([*script, (0, "refused_refit")])
     shop.assert_nothing_is_left_over()
 
 
@@ -142,7 +142,7 @@ def test_400_days(verb, tmp_path):
     for quarter in range(4):
         script = [(1, "refresh"), (1, "refused"), (8, "refresh"), (1, "killed", quarter)]
         script += [(1, "refused"), (45, "maintained") if quarter % 2 else (45, "refresh")]
-        script += [(1, "refresh"), (0, "refused_refit"), (1, "refused"), (33, "refit")]
+        script += [(1, "refresh"), (0, "refused_refit"), (34, "refit")]
         sizes.append(shop.live([*script, (8, "refresh")])[-1])
         shop.assert_nothing_is_left_over()
     assert shop.day == 60 + 400

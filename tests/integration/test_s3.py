@@ -9,12 +9,15 @@ from uuid import uuid4
 
 import pyarrow as pa
 import pytest
+from archives import ARCHIVES, unpacked
 from cluster import Cluster
 from making import make_task, outputs_of, rows_of
+from pyarrow import fs
 from toy import toy_split, training_task
 
 import thaw
-from thaw import leases
+from thaw import leases, session
+from thaw.serving import release, retention
 from thaw.workspace import Workspace
 from thaw_core import sources, tables
 from thaw_core.errors import InputError, StageError
@@ -75,6 +78,19 @@ def test_a_folder_with_folders_in_it_goes_there_and_back(folder):
         (draft / "inner/a.gz").write_text("not gzip")
     with folder.fetched() as copy:
         assert (copy / "inner/a.gz").read_text() == "not gzip"
+
+
+def test_a_served_folder_of_format_1_is_migrated_there_and_cleared_up(folder, tmp_path):
+    local = unpacked(ARCHIVES[0], tmp_path) / "served"
+    fs.copy_files(str(local), folder.key, destination_filesystem=folder.system)
+    with session.locked(Workspace.open(folder.text), quiet=True) as work:
+        workspace = work.workspace
+        release.publish(workspace, workspace.release.model_copy(update={"id": "next"}))
+        retention.clean(workspace, workspace.plan("refresh"), None)
+    assert [file.base_name for file in (folder / "releases").entries()] == ["next.json"]
+    here, there = (thaw.Results(place).table("interactions") for place in (local, folder.text))
+    assert here.equals(there)
+    assert thaw.load(folder.text).recommend(["i0"]) == thaw.load(local).recommend(["i0"])
 
 
 def test_a_file_that_is_replaced_meanwhile_is_read_whole(folder):
