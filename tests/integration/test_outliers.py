@@ -65,7 +65,7 @@ def assert_recency_is_as_usual(catalog, usual, but):
 
 def test_a_bot_has_one_vote_and_wrong_clocks_age_nothing(audience, usual):
     bot = [("bot", "unsold", at(100 * DAY - n)) for n in range(500)]
-    clocks = [(f"u{n}", "hit", at(84_000 * DAY)) for n in range(8)] + [("u9", "hit", at(390 * DAY))]
+    clocks = [(f"u{n}", "hit", at(84_000 * DAY)) for n in range(8)] + [("u9", "hit", at(150 * DAY))]
     catalog, _ = audience(bot + clocks)
     assert catalog.loc["unsold", ["events", "users", "is_cold"]].tolist() == [500, 1, True]
     assert catalog.recent_events["unsold"] <= 1
