@@ -14,6 +14,8 @@ import pyarrow.compute as pc
 
 BATCH_ROWS = 2**16
 BATCH_CHARACTERS = 2**24
+HEADER = "header"
+"""A column with the text of each row that repeats the header."""
 NESTED = r"""^(\[\s*(["'\d{\[].*)?\]|\{\s*(["'].*)?\})$"""
 """A list or an object that is written as text."""
 

@@ -5,16 +5,27 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import copy
+from dataclasses import dataclass, field
 from itertools import chain, islice, tee
 from operator import itemgetter
 
 import pyarrow as pa
 
 from thaw_core.errors import InputError
-from thaw_core.io.batches import BATCH_CHARACTERS, BATCH_ROWS, Batch
+from thaw_core.io.batches import BATCH_CHARACTERS, BATCH_ROWS, HEADER, Batch
 from thaw_core.io.lines import LINE_LENGTH
 from thaw_core.layouts import TIME_LIKE, Layout
 from thaw_core.settings.ingest import Quoting
+
+_AROUND_A_NAME = ' \ufeff"'
+
+
+@dataclass
+class _OddRows:
+    """Lines that give no values, by their position in a batch."""
+
+    malformed: dict[int, str] = field(default_factory=dict)
+    headers: dict[int, str] = field(default_factory=dict)
 
 
 class CsvReader:
@@ -32,9 +43,6 @@ class CsvReader:
         self.header, self.delimiter = layout.header or (), layout.delimiter
         self.positions = {column: self.header.index(name) for column, name in columns.items()}
         self.is_quoted = quoting == "standard" or (layout.is_quoted and quoting is None)
-        # An unquoted comma in a title shifts the cells after it, perhaps just into a blank one. So
-        # a catalog's rows may end in spare delimiters only as its first row does.
-        self.most_cells = LINE_LENGTH if "timestamp" in columns else None
         self.dialect = csv.reader(
             [], delimiter=self.delimiter[0], skipinitialspace=True, strict=True
         ).dialect
@@ -43,10 +51,9 @@ class CsvReader:
         csv.field_size_limit(max(csv.field_size_limit(), LINE_LENGTH))
         number, width, delimiter = self.layout.header_line, len(self.header), self.delimiter
         is_quoted, pick = self.is_quoted, itemgetter(*self.positions.values(), 0)
-        key = min(self.positions.values())
-        key_name = self.header[key].partition("#")[0]
-        rows: list[tuple[str, ...]] = []
-        numbers, malformed, size = list[int](), dict[int, str](), 0
+        names = {name.partition("#")[0] for name in self.header}
+        key, first = min(self.positions.values()), list[str]()
+        rows, numbers, odd, size = list[tuple[str, ...]](), list[int](), _OddRows(), 0
         (lines,) = tee(islice(lines, number, None), 1)  # so that it can be copied, to look ahead
         for line in lines:
             number += 1
@@ -59,42 +66,58 @@ class CsvReader:
                     number, size = number + len(taken) - 1, size + len(line)
             else:
                 cells = line.rstrip("\r\n").split(delimiter)
-            if self.most_cells is None and line.strip():
-                self.most_cells = max(width, len(cells))
-            if len(cells) != width and not (cells := self._fitted(cells)):
-                malformed[len(rows)], cells = line.rstrip("\r\n"), [""] * width
-            if key_name in cells[key] and self._is_header(cells):  # files joined end to end
-                numbers.pop()
-                continue
+            if key < len(cells) and (name := cells[key].strip(_AROUND_A_NAME)):
+                first = first or cells
+                if name in names and self._is_header(cells, number):
+                    odd.headers[len(rows)], cells = line, [""] * width
+            if len(cells) != width and not (cells := self._fitted(cells, first)):
+                odd.malformed[len(rows)], cells = line.rstrip("\r\n"), [""] * width
             rows.append(pick(cells))
             if len(rows) == BATCH_ROWS or size > BATCH_CHARACTERS:
-                yield self._batch(rows, numbers, malformed)
-                rows, numbers, malformed, size = [], [], {}, 0
+                yield self._batch(rows, numbers, odd)
+                rows, numbers, odd, size = [], [], _OddRows(), 0
         if rows:
-            yield self._batch(rows, numbers, malformed)
+            yield self._batch(rows, numbers, odd)
 
-    def _is_header(self, cells: list[str]) -> bool:
-        return len(cells) >= len(self.header) and all(
-            cells[i].strip(' \ufeff"') == self.header[i].partition("#")[0]
-            for i in self.positions.values()
-        )
+    def _is_header(self, cells: list[str], number: int) -> bool:
+        """Files that were joined end to end repeat their header. Raise if it is another."""
+        found = [cell.strip(_AROUND_A_NAME) for cell in cells]
+        wanted = {i: self.header[i].partition("#")[0] for i in self.positions.values()}
+        if len(found) > max(wanted) and all(found[i] == n for i, n in wanted.items()):
+            return True
+        if len(wanted) > 1 and set(found) >= set(wanted.values()):
+            raise InputError(
+                f"Line {number:,} of {self.path} is another header, with the columns in another "
+                "order: save the rows from there on as a file of their own, and give both."
+            )
+        return False
 
-    def _batch(
-        self, rows: list[tuple[str, ...]], numbers: list[int], malformed: dict[int, str]
-    ) -> Batch:
+    def _batch(self, rows: list[tuple[str, ...]], numbers: list[int], odd: _OddRows) -> Batch:
+        def texts(by_row: dict[int, str]) -> pa.Array:
+            return pa.array(list(map(by_row.get, range(len(rows)))), pa.string())
+
         columns = {
             name: pa.array([row[n] for row in rows], pa.string())
             for n, name in enumerate(self.positions)
         }
-        texts = pa.array(list(map(malformed.get, range(len(rows)))), pa.string())
-        return Batch(columns, pa.array(numbers, pa.int64()), texts)
+        columns |= {HEADER: texts(odd.headers)} if odd.headers else {}
+        return Batch(columns, pa.array(numbers, pa.int64()), texts(odd.malformed))
 
-    def _fitted(self, cells: list[str]) -> list[str]:
-        """Pad a short row and trim a long one. Give no cells if values are left over."""
-        width = len(self.header)
+    def _fitted(self, cells: list[str], first: list[str]) -> list[str]:
+        """Pad a short row and trim a long one. Give no cells if it cannot be trusted.
+
+        A log's time shows whether its cells are in place. A catalog's row is held to the `first`:
+        an unquoted comma or line break in a text shifts the cells, or makes a row of its own.
+        """
+        width, key = len(self.header), self.positions.get("item_id", 0)
+        if "".join(cells).strip() and "timestamp" not in self.positions:
+            has_odd_id = key < min(len(cells), len(first)) and _shape(cells[key]) != _shape(
+                first[key]
+            )
+            if len(cells) > max(width, len(first)) or (len(cells) < width and has_odd_id):
+                return []
         is_remark = len(cells) == 1 and not re.fullmatch(r"[\w.-]*", cells[0].strip())
-        left_over = cells if len(cells) > (self.most_cells or width) else cells[width:]
-        if not cells or is_remark or "".join(left_over).strip():
+        if not cells or is_remark or "".join(cells[width:]).strip():
             return []
         return cells[:width] + [""] * (width - len(cells))
 
@@ -118,7 +141,7 @@ class CsvReader:
             if len(taken) > 1 or "expected after" not in str(error):
                 raise self._unclosed(number, line) from None
             return self._with_inner_quotes(line), taken
-        if len(taken) > 1 and self.quoting is None and self._are_rows(taken[1:], cells):
+        if len(taken) > 1 and self.quoting is None and self._are_rows(taken, cells):
             raise InputError(
                 f"Line {number:,} of {self.path} has a quote that is not closed until line "
                 f"{number + len(taken) - 1:,}, and the lines between look like rows: set "
@@ -143,7 +166,9 @@ class CsvReader:
 
     def _are_rows(self, lines: list[str], cells: list[str]) -> bool:
         """Whether the further lines of a quoted value are like the row that it starts in."""
-        rows = [line.rstrip("\r\n").split(self.delimiter) for line in lines if line.strip()]
+        start, *rows = (line.rstrip("\r\n").split(self.delimiter) for line in lines if line.strip())
+        if len(start) < min(len(cells), len(self.header)):
+            rows.pop()  # it has the cells that the first line lacks
         key, last = self.positions.get("item_id", 0), max(self.positions.values())
         if "timestamp" in self.positions and any(
             TIME_LIKE.fullmatch(cell.strip('" ')) for row in rows if len(row) > last for cell in row

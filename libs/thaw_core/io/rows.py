@@ -25,6 +25,7 @@ from thaw_core.schemas import TIME
 from thaw_core.settings import PURCHASES, Events, Ingest
 
 EMPTY = "empty row"
+REPEATED_HEADER = "repeated header"
 TOTAL = "row of totals"
 NO_ITEM = "not about an item"
 RETURN = "return"
@@ -34,7 +35,7 @@ GUEST = "no user_id"
 UNUSED = "event type is not used"
 DUPLICATE = "duplicate"
 CONFLICT = "another row has this item_id"
-HARMLESS = (EMPTY, TOTAL, NO_ITEM, RETURN, NOTHING_SOLD, LOW_RATING)
+HARMLESS = (EMPTY, REPEATED_HEADER, TOTAL, NO_ITEM, RETURN, NOTHING_SOLD, LOW_RATING)
 """Of the reasons that one row shows by itself, those for which it does not count as broken."""
 AMBIGUOUS = "ambiguous date"
 NO_TYPE = "no event type"
@@ -128,7 +129,12 @@ class RowChecker:
         batch.columns = {name: _trimmed(column) for name, column in batch.columns.items()}
         is_empty = reduce(pc.and_, (column.is_null() for column in batch.columns.values()))
         columns, faults = (self._events if self.kind == "interactions" else self._items)(batch)
-        faults = {"malformed line": batch.malformed.is_valid(), EMPTY: is_empty} | faults
+        faults = {
+            "malformed line": batch.malformed.is_valid(),
+            REPEATED_HEADER: batch[batches.HEADER].is_valid(),
+            EMPTY: is_empty,
+            **faults,
+        }
         reasons = pc.case_when(pa.StructArray.from_arrays(faults.values(), faults), *faults)
         columns |= self._fates(batch, reasons)
         columns |= {name: pa.repeat(value, len(batch)) for name, value in of_the_file.items()}

@@ -62,7 +62,11 @@ def test_each_row_of_well_formed_files_comes_out_once(files):
                 (row[0], None if row[2] == DAY else "unreadable timestamp") for row in rows
             ]
         write(Path(folder, "good.csv"), f"{HEADER}good,a,{DAY}")
-        found = read(folder, "user_id", "reason", max_rejected=1)
+        try:
+            found = read(folder, "user_id", "reason", max_rejected=1)
+        except InputError as question:
+            assert "look like rows" in str(question)
+            found = read(folder, "user_id", "reason", max_rejected=1, log_quoting="standard")
     assert sorted(found) == sorted([*expected, ("good", None)])
 
 
@@ -86,6 +90,13 @@ def test_no_stray_quote_swallows_a_row(notes, delimiter, position):
             found = read(path, "user_id", "reason", max_rejected=1, log_quoting="none")
     assert len(found) == 1 + len(notes)
     assert all(reason or user == f"u{n}" for n, (user, reason) in enumerate(found[1:]))
+
+
+def test_a_line_break_in_a_value_is_fine_in_any_column(tmp_path):
+    log = f'user,note,item,date,shipped,phone\nu,"Ring,\nthen wait",a,{DAY},{DAY},5550001111\n'
+    assert read(write(tmp_path / "log.csv", log), "user_id", "item_id") == [("u", "a")]
+    items = write(tmp_path / "items.csv", 'description,id,name\n"Tall.\nRed.",7,Jug\n')
+    assert read_items(items, "item_id", "description") == [("7", "Tall. Red.")]
 
 
 def test_quotes_that_enclose_a_catalogs_rows_are_a_question(tmp_path):
@@ -119,9 +130,17 @@ def test_csv_as_programs_write_it(tmp_path, row, title):
     ]
 
 
-def test_a_comma_in_a_title_shifts_no_cell_unnoticed(tmp_path):
-    path = write(tmp_path / "items.csv", "id,name,brand\n1,Cup,Acme\n2,Mug, blue,\n,,,,\n")
-    assert read_items(path, "reason") == [None, "malformed line", "empty row"]
+def test_an_unquoted_comma_or_line_break_shifts_no_cell_unnoticed(tmp_path):
+    path = write(
+        tmp_path / "items.csv", "id,name,brand\n1,Cup,Acme\n2,Mug, blue,\n,,,,\n3,Jug\nred, tall\n"
+    )
+    assert read_items(path, "reason", max_rejected=1) == [
+        None,
+        "malformed line",
+        "empty row",
+        None,
+        "malformed line",
+    ]
 
 
 def test_a_dropped_row_is_kept_with_its_place(tmp_path):
@@ -132,6 +151,14 @@ def test_a_dropped_row_is_kept_with_its_place(tmp_path):
         ("empty row", "{}", f"{path}:7"),
         ("row of totals", '{"user_id":"Total"}', f"{path}:8"),
     ]
+
+
+def test_files_that_were_joined_end_to_end(tmp_path):
+    text = f"{HEADER}u,a,{DAY}\n"
+    path = write(tmp_path / "log.csv", f"{text}\ufeff{text}")
+    assert read(path, "reason") == [None, "repeated header", None]
+    with pytest.raises(InputError, match=r"Line 3 .* is another header"):
+        read(write(path, f"{text}item_id,user_id,timestamp\na,u,{DAY}\n"), "reason")
 
 
 def test_movielens_1m(tmp_path):
