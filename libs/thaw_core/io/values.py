@@ -48,7 +48,8 @@ def read_text(text: str, is_page: bool = False) -> str | None:
         text = re.sub(r"&#?\w{1,32};", lambda entity: html.unescape(entity[0]), text)
     text = _FORMATTING.sub(" ", text)
     text = _OF_A_PAGE.sub(" ", text) if is_page else text
-    return " ".join(_CONTROL.sub(" ", normalize("NFC", text)).split())[:TEXT_LENGTH] or None
+    words = _CONTROL.sub(" ", normalize("NFC", text)).split()
+    return " ".join(words)[:TEXT_LENGTH].rstrip() or None
 
 
 def _names(value: object, depth: int = 8) -> Iterator[str]:
