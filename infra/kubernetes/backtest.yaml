@@ -34,7 +34,7 @@ data:
 
     [resources.spark_conf]
     "spark.authenticate" = true
-    "spark.kubernetes.container.image" = "thaw:0.3.1"
+    "spark.kubernetes.container.image" = "thaw:0.4.0"
     "spark.executor.instances" = 4
     "spark.executor.cores" = 4
     "spark.executor.memory" = "16g"
@@ -58,7 +58,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: thaw
-          image: thaw:0.3.1
+          image: thaw:0.4.0
           args:
             - thaw
             - backtest

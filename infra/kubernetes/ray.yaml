@@ -12,7 +12,7 @@ spec:
       spec:
         containers:
           - name: ray
-            image: thaw:0.3.1
+            image: thaw:0.4.0
             env:
               - {name: RAY_AUTH_MODE, value: token}
               - name: RAY_AUTH_TOKEN
@@ -30,7 +30,7 @@ spec:
         spec:
           containers:
             - name: ray
-              image: thaw:0.3.1
+              image: thaw:0.4.0
               env: # KubeRay's init container waits for the head with these, and gets no envFrom
                 - {name: RAY_AUTH_MODE, value: token}
                 - name: RAY_AUTH_TOKEN

@@ -91,7 +91,12 @@ def todays_catalog(
 
 def histories(everything: DataFrame, split: Split) -> DataFrame:
     """Within a moment items are in catalog order: a seeded hash, which the loader knows too."""
+    if split.allow_repeats:  # then only what was returned, and not bought again, is left out
+        bought = F.max(F.when(F.col("is_target"), F.col("timestamp")))
+        is_rebought = bought.over(Window.partitionBy("user_id", "item")) > F.col("timestamp")
+        is_returned = F.col("is_return") & ~F.coalesce(is_rebought, F.lit(False))
+        everything = everything.withColumn("is_seen", is_returned)
     event = F.when(F.col("is_target").isNotNull(), F.struct("timestamp", "item"))
     items = F.sort_array(F.collect_list(event))["item"]
     latest = F.reverse(F.slice(F.reverse(items), 1, split.max_history))
-    return everything.groupBy("user_id").agg(latest.alias("history"), seen_items(split))
+    return everything.groupBy("user_id").agg(latest.alias("history"), seen_items())

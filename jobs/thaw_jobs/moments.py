@@ -29,7 +29,7 @@ def query_moments(
         .select("user_id", "item", "is_seen", F.min("asked_at").over(later).alias("timestamp"))
         .where("timestamp is not null")
         .groupBy(moment)
-        .agg(seen_items(settings))
+        .agg(seen_items(settings.allow_repeats))
     )
     histories = with_history(ordered, "item", settings.max_history)
     targets = queries.groupBy(moment).agg(F.sort_array(F.collect_list("item")).alias("targets"))
@@ -59,7 +59,7 @@ def probes(
     return (
         train.join(users, "user_id", "semi")
         .groupBy("user_id")
-        .agg(latest.alias("history"), seen_items(settings))
+        .agg(latest.alias("history"), seen_items(settings.allow_repeats))
         .withColumn("draw", F.pmod(key, F.lit(max(1, launches.count()))))
         .join(launches, "draw")
         .withColumns({"timestamp": F.greatest(cut, "launched_at"), "is_probe": F.lit(True)})
@@ -68,6 +68,6 @@ def probes(
     )
 
 
-def seen_items(settings: Split) -> Column:
-    left_out = F.when(F.col("is_seen") & F.lit(not settings.allow_repeats), F.col("item"))
+def seen_items(is_empty: bool = False) -> Column:
+    left_out = F.when(F.col("is_seen") & F.lit(not is_empty), F.col("item"))
     return F.sort_array(F.collect_set(left_out)).alias("newly_seen")

@@ -114,6 +114,7 @@ def recommend(
     *,
     k: int | None = None,
     backtest: Location | None = None,
+    defaults: bool = False,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
@@ -121,10 +122,11 @@ def recommend(
     """Fit on the whole log, and write each user's top k: the `recommendations` table.
 
     With the folder of a `backtest`, its settings and choices are used, and validation is skipped.
+    A folder that already serves lists keeps its settings, unless `defaults` is true.
     """
     given = gather(config, settings or {}, {} if k is None else {"serving.k": k})
     out = _required(out)
-    ran = commands.recommend(interactions, items, out, backtest, given, quiet)
+    ran = commands.recommend(interactions, items, out, backtest, defaults, given, quiet)
     return Results(Workspace(out).path.for_users, ran)
 
 

@@ -136,6 +136,9 @@ def recommend(
         str | None,
         typer.Option("--from", metavar="DIR", help="Use this backtest's settings and choices."),
     ] = None,
+    defaults: Annotated[
+        bool, typer.Option("--defaults", help="Do not keep the settings of DIR's last fit.")
+    ] = False,
     config: Config = None,
     sets: Sets = None,
 ) -> None:
@@ -146,7 +149,14 @@ def recommend(
     settings = parse_assignments(sets or [])
     printing.published(
         api.recommend(
-            interactions, items, out, k=k, backtest=backtest, config=config, settings=settings
+            interactions,
+            items,
+            out,
+            k=k,
+            backtest=backtest,
+            defaults=defaults,
+            config=config,
+            settings=settings,
         ).path
     )
 

@@ -4,7 +4,7 @@ import random
 
 import pyarrow as pa
 import pytest
-from making import at, stored
+from making import at, rows_of, stored
 
 from thaw_core import tables
 from thaw_core.errors import InputError
@@ -80,6 +80,20 @@ def test_a_bestsellers_crowd_sets_neither_recency_nor_exposure(audience, usual):
     assert probes == {user for user, *_ in USUAL} | {"twin0"}
     assert_recency_is_as_usual(catalog, usual, but=["hit", "unsold", "i0"])
     assert catalog.loc["unsold", ["events", "users", "is_cold"]].tolist() == [10, 10, False]
+
+
+def test_where_repeats_are_allowed_a_return_is_left_out_until_it_is_bought_again(stage, tmp_path):
+    bought = [("u", item, at(1)) for item in ("i0", "i1", "i2")] + [("u", "i1", at(3))]
+    returns = log_of([("u", "i0", at(2)), ("u", "i1", at(2))]).select(range(3))
+    hidden = stored(tmp_path / "returns", returns.append_column("is_return", [[True, True]]))
+    params = {"serving": {}, "split": {"allow_repeats": True}, "seed": 0, "now": NOW.isoformat()}
+    inputs = inputs_of(tmp_path, bought) | {"hidden": hidden}
+    found = stage("audience", params, inputs, "catalog moments strangers")
+    ids, ((seen,),) = (
+        dict(rows_of(found["catalog"], "item", "item_id")),
+        rows_of(found["moments"], "newly_seen"),
+    )
+    assert [ids[item] for item in seen] == ["i0"]
 
 
 def test_a_fit_learns_little_from_a_bot_and_is_not_aged_by_a_wrong_clock(stage, tmp_path):

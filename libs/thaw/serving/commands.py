@@ -26,13 +26,13 @@ def recommend(
     items: inputs.Given | None,
     out: Location,
     backtest: Location | None,
+    defaults: bool,
     given: Values,
     quiet: bool,
-    keeps_settings: bool = True,
 ) -> tuple[str, ...]:
     before = Workspace.open(out).release if Workspace(out).exists() else None
     fit = before.fit if before else None
-    settings, chosen = inheriting.for_recommend(given, backtest, fit if keeps_settings else None)
+    settings, chosen = inheriting.for_recommend(given, backtest, None if defaults else fit)
     changes = fit and inheriting.what_changed(fit.settings, settings)
     are_changes = fit is not None and settings.serving.log == "changes"
     if fit and are_changes:

@@ -19,14 +19,13 @@ CACHED_FROM_BYTES = 2**25
 """Less is hashed in a tenth of a second."""
 SETTLED_SECONDS = 2
 """A file that changed more lately could change again within the same tick of its clock."""
-_UPKEEP = ("OPTIMIZE", "VACUUM", "REORG", "SET TBLPROPERTIES", "UNSET TBLPROPERTIES")
 
 
 def of_delta(location: Location) -> list[str]:
     """Give the table's id, and its last version that is more than upkeep."""
-    table = tables.opened(location.name)
-    writes = (c for c in table.history() if not c.get("operation", "").startswith(_UPKEEP))
-    return [str(table.metadata().id), str(next(writes, {}).get("version", table.version()))]
+    head = tables.head(location.name)
+    assert head
+    return [head.table_id, str(head.version)]
 
 
 def of_files(location: Location, files: list[fs.FileInfo], cache: Path | None) -> list[str]:
