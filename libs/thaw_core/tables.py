@@ -60,14 +60,19 @@ def head(path: str) -> Head | None:
     require_plain_path(StoredPath(path).key)
     table = opened(path)
     table_id, current = str(table.metadata().id), table.version()
-    for commit in table.history():
-        if not _MAINTENANCE.fullmatch(commit.get("operation", "")):
-            return Head(table_id, commit["version"], _fingerprint_of(commit), current)
+    if commit := last_write(table):
+        return Head(table_id, commit["version"], _fingerprint_of(commit), current)
     # Delta has deleted the commit from its log.
     last = json.loads((StoredPath(path) / _LAST_WRITE).read() or "{}")
     if last.get("table_id") == table_id:
         return Head(table_id, last["version"], last["fingerprint"], current)
     return Head(table_id, current, None, current)
+
+
+def last_write(table: DeltaTable) -> dict[str, Any]:
+    """The last commit that changed a table's rows. It is empty if the log has lost it."""
+    writes = (c for c in table.history() if not _MAINTENANCE.fullmatch(c.get("operation", "")))
+    return next(writes, {})
 
 
 def _fingerprint_of(commit: dict[str, Any]) -> str | None:

@@ -23,9 +23,8 @@ SETTLED_SECONDS = 2
 
 def of_delta(location: Location) -> list[str]:
     """Give the table's id, and its last version that is more than upkeep."""
-    head = tables.head(location.name)
-    assert head
-    return [head.table_id, str(head.version)]
+    table = tables.opened(location.name)
+    return [str(table.metadata().id), str(tables.last_write(table).get("version", table.version()))]
 
 
 def of_files(location: Location, files: list[fs.FileInfo], cache: Path | None) -> list[str]:
