@@ -25,7 +25,7 @@ def run(spark: SparkSession, task: Task) -> None:
     )
     votes = count_votes(events, guests).cache()
     span = Span.of(votes, now)
-    runaways = runaway_items(votes, span)
+    runaways = runaway_items(votes, span.count)
     clock = Clock.at_end(votes, span, runaways)
     catalog = make_catalog(items, votes, clock, seed)
     catalog = todays_catalog(catalog, clock, span.last, F.lit(now), serving).cache()

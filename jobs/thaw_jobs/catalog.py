@@ -35,11 +35,23 @@ def count_votes(events: DataFrame, guests: DataFrame) -> DataFrame:
     return votes.drop("user_id").unionByName(sales)
 
 
-def runaway_items(votes: DataFrame, span: Span) -> dict[str, int]:
+def with_few_repeats(events: DataFrame, order: Column, *apart: str) -> DataFrame:
+    """Keep the first MAX_REPEATS of a user's events on an item, for each value of `apart`."""
+    repeat = F.row_number().over(Window.partitionBy("user_id", "item_id", *apart).orderBy(order))
+    return events.withColumn("repeat", repeat).where(f"repeat <= {MAX_REPEATS}").drop("repeat")
+
+
+def ordinary_events(events: DataFrame) -> DataFrame:
+    """The events that are neither a bot's many repeats nor on a runaway item."""
+    kept = with_few_repeats(events, F.asc("timestamp"))
+    return kept.where(~F.col("item_id").isin(list(runaway_items(kept, kept.count()))))
+
+
+def runaway_items(votes: DataFrame, total: int) -> dict[str, int]:
     """The votes of each item that sells so far beyond the rest that it must not set the scale."""
     sales = votes.groupBy("item_id").count()
-    large = sales.where(F.col("count") > RUNAWAY_SHARE * span.count).collect()
-    mean = span.count / sales.count() if large else 0
+    large = sales.where(F.col("count") > RUNAWAY_SHARE * total).collect()
+    mean = total / sales.count() if large else 0
     return {item: count for item, count in large if count > RUNAWAY_LEAD * mean}
 
 

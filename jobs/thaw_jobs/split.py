@@ -14,7 +14,14 @@ from thaw_core.errors import InputError
 from thaw_core.settings import Split
 from thaw_core.tasks import Task
 from thaw_jobs import delta
-from thaw_jobs.catalog import MAX_REPEATS, Clock, count_votes, make_catalog, runaway_items
+from thaw_jobs.catalog import (
+    Clock,
+    count_votes,
+    make_catalog,
+    ordinary_events,
+    runaway_items,
+    with_few_repeats,
+)
 from thaw_jobs.moments import probes, query_moments
 from thaw_jobs.timeline import Span, as_datetime, as_micros, in_order, keyed, time_at, uniform
 
@@ -33,12 +40,14 @@ def run(spark: SparkSession, task: Task) -> None:
         events, guests = (rows.where(F.col("timestamp") < end) for rows in (events, guests))
         items = items_known_by(items, events.select("item_id").union(guests.select("item_id")), end)
     events = events.cache()
-    micros = find_cut(events, None if is_validation else settings.cut, is_final)
+    is_serving = task.params.get("is_serving", False)  # a backtest's protocol counts every event
+    counted = ordinary_events(events).cache() if is_serving else events
+    micros = find_cut(counted, None if is_validation else settings.cut, is_final)
     cut = F.timestamp_micros(F.lit(micros))
     is_before = F.lit(True) if is_final else F.col("timestamp") < cut
     votes = count_votes(events.where(is_before), guests.where(is_before)).cache()
     span = Span.of(votes, datetime.now(UTC))
-    runaways = runaway_items(votes, span)
+    runaways = runaway_items(votes, span.count)
     clock = (
         Clock.at_end(votes, span, runaways) if is_final else Clock.at(micros, votes, span, runaways)
     )
@@ -51,6 +60,8 @@ def run(spark: SparkSession, task: Task) -> None:
     if not is_validation and not is_final:
         refuse_if_empty(counts)
     queries = tested.where("reason is null")
+    if is_serving:  # so that a bot has little say in what validation chooses
+        queries = with_few_repeats(queries, F.asc("timestamp"))
     asks = is_sampled(settings, seed)  # so that no other user's histories are built
     moments = query_moments(
         ordered.where(asks), everything.where(asks), queries, settings
@@ -84,9 +95,7 @@ def find_cut(events: DataFrame, given: datetime | None, is_final: bool) -> int:
 def sequences(train: DataFrame, clock: Clock, length: int, seed: int) -> DataFrame:
     """Each user's training events in pieces of `length`, each event with the one before it."""
     user = Window.partitionBy("user_id")
-    repeats = Window.partitionBy("user_id", "item", "is_target").orderBy(F.desc("position"))
-    train = train.withColumn("repeat", F.row_number().over(repeats))
-    train = train.where(F.col("repeat") <= MAX_REPEATS)
+    train = with_few_repeats(train, F.desc("position"), "is_target")
     from_end = F.row_number().over(user.orderBy(F.desc("position"))) - 1
     step = F.struct(
         "position",

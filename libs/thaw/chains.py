@@ -95,12 +95,14 @@ class Chains:
     def embedded(self, data: Tables) -> Tables:
         return data | self.step("embed", "", self.of("embed"), pick(data, "items"), "text_vectors")
 
-    def splits(self, data: Tables, **params: object) -> tuple[Tables, Tables]:
-        """The main split, and the validation split that serves it."""
-        log = pick(data, LOG)
-        main = self.step("split", "", self.of("split", "seed") | params, log, SPLIT)
-        served = log | {"served": main["counts"]}
-        return main, self.step("split", VALIDATION, self.of("split", "seed"), served, SPLIT)
+    def splits(self, data: Tables, is_serving: bool = False) -> tuple[Tables, Tables]:
+        """The main split, and its validation split. For serving, the main one has no test."""
+        log, params = pick(data, LOG), self.of("split", "seed")
+        main = self.step(
+            "split", "", params | ({"is_final": True} if is_serving else {}), log, SPLIT
+        )
+        params |= {"is_serving": True} if is_serving else {}
+        return main, self.step("split", VALIDATION, params, log | {"served": main["counts"]}, SPLIT)
 
     def audit(
         self,

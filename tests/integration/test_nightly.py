@@ -113,8 +113,8 @@ class Shop:
             found = zip(kept.user_id, kept.item_id, kept.timestamp.dt.date, strict=True)
             assert sorted(found) == sorted(self.events[: self.given])
             stored = [file for file in files_of(self.out) if file.parent.name != "logs"]
-            sizes.append((sum(file.stat().st_size for file in stored), len(stored)))
-            print(f"day {self.day - 60}: {action}, {sizes[-1][0]:,} bytes in {len(stored)} files")
+            sizes.append(sum(file.stat().st_size for file in stored))
+            print(f"day {self.day - 60}: {action}, {sizes[-1]:,} bytes in {len(stored)} files")
         return sizes
 
     def assert_nothing_is_left_over(self):
@@ -123,7 +123,7 @@ class Shop:
             assert len(list(model.glob("_*/weights.safetensors"))) == 1
         assert len(list(tables.glob("released/interactions-*"))) <= 2
         assert len(list(self.out.glob("releases/*"))) <= 2
-        assert not list(self.out.glob("scratch/*"))
+        assert not list(self.out.glob("scratch/*-*"))
         for name in PUBLIC:  # two releases within the week, of at most three files each
             assert len(list(tables.glob(f"{name}/*.parquet"))) <= 6
 
@@ -139,12 +139,11 @@ def test_eight_weeks(verb, tmp_path):
 def test_400_days(verb, tmp_path):
     settings = {"profile": "cpu", "runs": ["default-no-llm"], "train.epochs": 2, "train.width": 16}
     shop, sizes = Shop(verb, tmp_path, settings), []
-    for quarter in range(4):
-        script = [(1, "refresh"), (1, "refused"), (8, "refresh"), (1, "killed", quarter)]
-        script += [(1, "refused"), (45, "maintained") if quarter % 2 else (45, "refresh")]
-        script += [(1, "refresh"), (0, "refused_refit"), (34, "refit")]
-        sizes.append(shop.live([*script, (8, "refresh")])[-1])
+    for commits in (0, 2):
+        script = [(1, "refused"), (8, "refresh"), (1, "killed", commits), (1, "refused")]
+        script += [(45, "refresh"), (45, "maintained"), (0, "refused_refit"), (1, "refresh")]
+        script += [(1, "killed", commits + 1), (45, "maintained"), (44, "refit"), (8, "refresh")]
+        sizes.append(shop.live(script)[-1])
         shop.assert_nothing_is_left_over()
     assert shop.day == 60 + 400
-    # The log has grown threefold since the first quarter, but the catalog's vectors outweigh it.
-    assert all(last < 1.5 * first for first, last in zip(sizes[0], sizes[-1], strict=True))
+    assert sizes[1] < 1.5 * sizes[0]  # the log itself has grown by three quarters

@@ -112,6 +112,17 @@ def test_a_fit_learns_little_from_a_bot_and_is_not_aged_by_a_wrong_clock(stage, 
     assert not catalog.is_cold[catalog.item_id == "unsold"].item()
 
 
+def test_neither_a_bot_nor_a_bestseller_takes_over_the_validation_of_a_fit(stage, tmp_path):
+    bot = [("bot", "unsold", at(100 * DAY - n)) for n in range(500)]
+    crowd = [(f"c{n}", "hit", at(100 * DAY - n)) for n in range(1000)]
+    inputs = inputs_of(tmp_path, USUAL + bot + crowd)
+    inputs["served"] = stored(tmp_path / "served", {"name": ["cut"], "value": [101 * DAY * 10**6]})
+    params = {"split": {"allow_repeats": True}, "seed": 0, "is_serving": True}
+    found = stage("split", params, inputs, "catalog sequences queries non_queries moments counts")
+    assert tables.read_counts(found["counts"])["cut"] / 10**6 / DAY == pytest.approx(70, abs=3)
+    assert rows_of(found["queries"], "user_id").count(("bot",)) == 5
+
+
 @pytest.fixture
 def continuity(stage, tmp_path):
     def run(earlier, events, log):

@@ -34,7 +34,7 @@ def recommend_plan(
         chosen and chosen.choice and not chosen.choice.preference_weight
     )
     data = chains.embedded(data) if is_judged or RUNS[name].needs_text_vectors else data
-    final, validation = chains.splits(data, is_final=True)
+    final, validation = chains.splits(data, is_serving=True)
     if is_judged:
         data |= chains.audit(VALIDATION, data | validation, final, settings.audit.first_pairs)
     validated = {} if chosen else chains.evaluated(VALIDATION, data | validation, None)
