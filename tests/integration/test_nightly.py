@@ -130,8 +130,8 @@ class Shop:
 
 def test_eight_weeks(verb, tmp_path):
     shop = Shop(verb, tmp_path, {"profile": "cpu", "runs": ["popular"]})
-    script = [(1, "killed", 1), (1, "refused"), (45, "maintained"), (8, "refresh")]
-    shop.live([*script, (0, "refused_refit")])
+    script = [(1, "killed", 1), (1, "refused"), (45, "maintained"), (0, "refused_refit")]
+    shop.live([*script, (8, "refresh")])
     shop.assert_nothing_is_left_over()
 
 

@@ -65,7 +65,17 @@ def refresh(
                 "run thaw recommend again."
             )
         make = partial(refresh_plan, settings, sources, fit)
-        return _serve(work, "refresh", make, settings.serving.now)
+        ran = _serve(work, "refresh", make, settings.serving.now)
+        _forget_failed_refit(work.workspace)
+    return ran
+
+
+def _forget_failed_refit(workspace: Workspace) -> None:
+    """It was planned on a release that is now replaced, and would show as stale until the next."""
+    if plan := workspace.plan("recommend"):
+        own = [step for step in plan.steps if step.stage not in ("publish", "release")]
+        if set(workspace.states(own)) != {"done"}:
+            workspace.forget("recommend")
 
 
 def _serve(
