@@ -10,7 +10,7 @@ from thaw.plan import Plan, Step, waves
 from thaw.stages import STAGES
 from thaw.workspace import Workspace
 from thaw_core import progress, tables
-from thaw_core.errors import StageError
+from thaw_core.errors import InputError, StageError
 from thaw_core.storage import StoredPath
 from thaw_core.tasks import Task
 
@@ -57,13 +57,21 @@ class _Watch:
             progress.forget(task)
         self._begin()
         self.workspace.require_lock()
-        engines.run(tasks, self._tick)
+        outputs = [table for task in tasks for table in task.outputs.values()]
+        for table in outputs:
+            tables.unsettle(table)
+        try:
+            engines.run(tasks, self._tick)
+        except InputError:  # a refused step leaves its tables as they were
+            for table in outputs:
+                tables.settle(table)
+            raise
+        for table in outputs:
+            tables.settle(table)
         self._look()
         if self.queue:
             raise StageError(f"The step {self.queue[0][0].label} ended without its tables.")
         for task in tasks:
-            for table in task.outputs.values():
-                tables.settle(table)
             StoredPath(task.scratch).remove_folder()
 
     def _begin(self) -> None:

@@ -149,9 +149,8 @@ class Workspace:
 
     def release_behind(self, table: str) -> Release | None:
         """The release that a public table shows, so that thaw and Delta readers always agree."""
-        found = tables.head(self.table(table))
-        is_stamped = found and found.fingerprint
-        manifest = self.manifest(found.fingerprint).read() if found and is_stamped else None
+        number = tables.release_number(self.table(table))
+        manifest = None if number is None else self.manifest(number).read()
         return Release.model_validate_json(manifest) if manifest else self.last_whole_release
 
     @property
@@ -159,8 +158,8 @@ class Workspace:
         content = (self.path / LAST_MANIFEST).read()
         return Release.model_validate_json(content) if content else None
 
-    def manifest(self, release_id: str | None) -> StoredPath:
-        return self.path / MANIFESTS / f"{release_id}.json"
+    def manifest(self, number: int) -> StoredPath:
+        return self.path / MANIFESTS / f"{number}.json"
 
     def require_release(self) -> Release:
         if (release := self.release) is None:

@@ -11,7 +11,7 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
-from deltalake import CommitProperties, DeltaTable, Schema, write_deltalake
+from deltalake import CommitProperties, DeltaTable, Schema, Transaction, write_deltalake
 from deltalake.transaction import AddAction, create_table_with_add_actions
 from pyarrow.fs import SubTreeFileSystem
 
@@ -25,6 +25,8 @@ REQUESTS_AT_ONCE = 16
 
 _MAINTENANCE = re.compile(r"VACUUM.*|OPTIMIZE|REORG|(UN)?SET TBLPROPERTIES|UPGRADE PROTOCOL")
 """Delta operations that leave a table's rows as they are."""
+_RELEASES = "thaw-release"
+"""The application whose Delta transaction version is the number of a table's release."""
 _LAST_WRITE = "_thaw_last_write.json"
 _MODEL_FOLDER = re.compile(r"_[0-9a-f]{24}")
 
@@ -100,6 +102,11 @@ def settle(path: str) -> None:
                 (folder / name).remove_folder()
 
 
+def unsettle(path: str) -> None:
+    """Delete that record before a write, so that a kill cannot leave it beside other rows."""
+    (StoredPath(path) / _LAST_WRITE).remove()
+
+
 def _model_folders(table: StoredPath) -> list[str]:
     """A model's files lie within its table, in a folder named for its fingerprint."""
     return [each.base_name for each in table.entries() if _MODEL_FOLDER.fullmatch(each.base_name)]
@@ -154,8 +161,14 @@ def read_counts(snapshot: Snapshot) -> dict[str, int]:
     return {row["name"]: row["value"] for row in read(snapshot).to_pylist()}
 
 
-def _stamped(stamp: str) -> CommitProperties:
-    return CommitProperties(custom_metadata={"userMetadata": stamp})
+def release_number(path: str) -> int | None:
+    """The release that a table shows. Unlike a commit's stamp, it outlives the log's entry."""
+    return opened(path).transaction_version(_RELEASES) if head(path) else None
+
+
+def _stamped(stamp: str, release: int | None = None) -> CommitProperties:
+    marks = None if release is None else [Transaction(_RELEASES, release)]
+    return CommitProperties(custom_metadata={"userMetadata": stamp}, app_transactions=marks)
 
 
 def write(task: Task, output: str, rows: pa.Table) -> None:
@@ -228,17 +241,22 @@ class Copy:
         schema = pa.schema(opened(snapshot.path, snapshot.version).schema().to_arrow())
         return cls(folder, [copy for _, copy in pairs], schema)
 
-    def commit(self, stamp: str) -> None:
-        commit_files(self.folder, self.files, self.schema, "overwrite", stamp)
+    def commit(self, stamp: str, release: int | None = None) -> None:
+        commit_files(self.folder, self.files, self.schema, "overwrite", stamp, release)
 
 
 def commit_files(
-    folder: StoredPath, files: list[StoredPath], schema: pa.Schema, mode: str, stamp: str
+    folder: StoredPath,
+    files: list[StoredPath],
+    schema: pa.Schema,
+    mode: str,
+    stamp: str,
+    release: int | None = None,
 ) -> None:
     """Make Parquet files that lie in a table's folder its rows, or `append` them to those."""
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         added = list(pool.map(_addition, files))
-    columns, stamped = Schema.from_arrow(schema), _stamped(stamp)
+    columns, stamped = Schema.from_arrow(schema), _stamped(stamp, release)
     if head(folder.text):
         table = opened(folder.text)
         table.create_write_transaction([*added], mode, columns, commit_properties=stamped)

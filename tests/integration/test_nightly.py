@@ -22,13 +22,13 @@ from thaw_core.tables import Copy
 
 commit, left = Copy.commit, int(sys.argv[1])
 
-def commit_or_die(copy, stamp):
+def commit_or_die(copy, *marks):
     global left
     if "released" not in copy.folder.text:
         if not left:
             os.kill(os.getpid(), signal.SIGKILL)
         left -= 1
-    commit(copy, stamp)
+    commit(copy, *marks)
 
 Copy.commit = commit_or_die
 thaw.refresh(*sys.argv[2:])

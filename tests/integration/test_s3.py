@@ -87,7 +87,7 @@ def test_a_served_folder_of_format_1_is_migrated_there_and_cleared_up(folder, tm
         workspace = work.workspace
         release.publish(workspace, workspace.release.model_copy(update={"id": "next"}))
         retention.clean(workspace, workspace.plan("refresh"), None)
-    assert [file.base_name for file in (folder / "releases").entries()] == ["next.json"]
+    assert (workspace.release.id, len((folder / "releases").entries())) == ("next", 1)
     here, there = (thaw.Results(place).table("interactions") for place in (local, folder.text))
     assert here.equals(there)
     assert thaw.load(folder.text).recommend(["i0"]) == thaw.load(local).recommend(["i0"])

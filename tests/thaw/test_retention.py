@@ -3,12 +3,13 @@ from pathlib import Path
 import pytest
 from archives import ARCHIVES, unpacked
 from deltalake import DeltaTable
-from folders import age
+from folders import age, maintain
 
 from thaw import session
 from thaw.serving import release, retention
 from thaw.workspace import Workspace
 from thaw_core import tables
+from thaw_core.hashing import seed_of
 from thaw_core.tasks import Snapshot
 
 
@@ -46,3 +47,27 @@ def test_logs_and_abandoned_work_do_not_pile_up(workspace):
     assert (len(log), log[-7:]) == (retention.LOG_BYTES // 2, b"the end")
     assert resumed.exists()
     assert len(workspace.scratch.entries()) == 1
+
+
+def test_a_release_that_died_after_its_first_commit_outlives_deltas_log(workspace, tmp_path):
+    commit, before = tables.Copy.commit, workspace.release
+
+    def commit_and_die(*arguments):
+        commit(*arguments)
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(tables.Copy, "commit", commit_and_die)
+        release.publish(workspace, before.model_copy(update={"id": "next"}))
+    age(tmp_path, days=45)
+    maintain(tmp_path / "served/tables/recommendations")
+    assert (workspace.release.id, workspace.release_behind("fallback")) == ("next", before)
+    release.finish_interrupted(workspace)
+    assert workspace.release_behind("fallback").id == "next"
+
+
+def test_a_later_release_wins_whatever_its_number(workspace):
+    for name in "abcdef":
+        release.publish(workspace, workspace.release.model_copy(update={"id": name}))
+        DeltaTable(workspace.table("recommendations")).create_checkpoint()
+        assert tables.release_number(workspace.table("recommendations")) == seed_of(name)

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from thaw.plan import Command, TableRef
+from thaw_core.hashing import seed_of
 from thaw_core.settings import Embed, Settings
 from thaw_core.tasks import FORMAT
 
@@ -39,6 +40,11 @@ class Release(BaseModel):
     fit: Fit
     last_event: datetime
     tables: dict[str, TableRef]
+
+    @property
+    def number(self) -> int:
+        """The id as a number, which its public tables carry and which names its manifest."""
+        return seed_of(self.id)
 
     def age(self, now: datetime) -> str:
         fit = self.fit

@@ -1,8 +1,8 @@
 """Release: make the pending lists, and all that the next refresh builds on, the published ones.
 
 A release has tables of its own under `released/`, which nothing overwrites, so it depends on no
-old Delta version. It takes effect with the commit to `recommendations`: that commit's
-fingerprint names its manifest.
+old Delta version. It takes effect with the commit to `recommendations`: that commit carries
+the number that names its manifest.
 """
 
 from datetime import UTC, datetime
@@ -59,17 +59,18 @@ def keep(workspace: Workspace, name: str, snapshot: Snapshot) -> TableRef:
 def publish(workspace: Workspace, release: Release) -> None:
     """Commit a release to each public table that does not show it yet."""
     manifest = release.model_dump_json(indent=1)
-    workspace.manifest(release.id).write(manifest)
+    workspace.manifest(release.number).write(manifest)
     paths = [workspace.table(name) for name in PUBLIC]
     # All files are in place first, so that the commits follow each other at once.
     copies = [
         tables.Copy.prepare(workspace.snapshot(release.tables[name]), path)
         for name, path, head in zip(PUBLIC, paths, tables.heads(paths), strict=True)
-        if not head or head.fingerprint != release.id
+        if not head
+        or (head.fingerprint, tables.release_number(path)) != (release.id, release.number)
     ]
     workspace.require_lock()
     for copy in copies:
-        copy.commit(stamp("release", release.id))
+        copy.commit(stamp("release", release.id), release.number)
     for path in paths:
         tables.settle(path)
     (workspace.path / LAST_MANIFEST).write(manifest)

@@ -34,7 +34,7 @@ def _drop_releases(workspace: Workspace, previous: Release | None) -> None:
     held = [release.tables for release in releases]
     if (current := workspace.release) and (plan := workspace.plan(current.command)) and plan.basis:
         held.append(plan.basis.earlier)  # that command may be repeated
-    manifests = {workspace.manifest(release.id).name for release in releases}
+    manifests = {workspace.manifest(release.number).name for release in releases}
     for file in (workspace.path / MANIFESTS).entries():
         if file.base_name not in manifests:
             (workspace.path / MANIFESTS / file.base_name).remove()
