@@ -158,7 +158,7 @@ def test_recommend_takes_a_backtests_choices_and_leaves_it_be(verb, results, fil
     assert served.table("recommendations").user_id.nunique() == 1200
     assert served.report.exists()
     assert served.metrics.equals(results.metrics)
-    settings, chosen = for_recommend({}, out)
+    settings, chosen = for_recommend({}, out, None)
     assert (settings.runs, settings.train.epochs) == (("default",), 2)
     assert (
         chosen.choice
