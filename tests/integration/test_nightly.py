@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from datetime import date, timedelta
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -88,7 +89,7 @@ class Shop:
         """The last step runs in a process of its own, which dies after so many public commits."""
         files = self._files(self.events[self.given :])
         with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(release, "run", lambda *_: signal.raise_signal(signal.SIGINT))
+            patch.setattr(release, "run", Mock(side_effect=KeyboardInterrupt))
             self.verb("refresh", *files)
         command = [sys.executable, "-c", KILLED_REFRESH, str(commits), *files]
         assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
