@@ -17,18 +17,18 @@ from tempfile import TemporaryDirectory, mkdtemp
 import numpy as np
 import torch
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 
 from random_models import save_encoder, save_judge
 from toy import toy_split, training_task, tuning_task
 
-from thaw_core.devices import has_bfloat16
-from thaw_core.judges.engine import Prompt, start_engine
+from thaw_core.hardware.devices import has_bfloat16
+from thaw_core.llm.backends.base import Prompt, start_engine
 from thaw_core.settings import Judge, Resources, Train
-from thaw_core.training.recipe import Recipe
-from thaw_core.training.team import Team
+from thaw_core.similarity.tuning.tuner import Tuner
+from thaw_core.training.distributed import DistributedContext
+from thaw_core.training.selection import ModelSelection
 from thaw_core.training.validation import Validation
-from thaw_core.tuning.tuner import Tuner
 
 CUDA = "cuda:0"
 DISTILBERT = {"vocab_size": 30522}
@@ -48,7 +48,7 @@ class Work:
 def training(folder: Path, split: dict, run: str, train: dict, device: str, precision: str) -> Work:
     settings = train | {"precision": precision}
     task = training_task(Path(mkdtemp(dir=folder)), split, run, **settings)
-    recipe = Recipe(task, Team(device=device))
+    recipe = ModelSelection(task, DistributedContext(device=device))
     fitting, asked = recipe.fitting(0.1), Validation.read(split["moments"], recipe.catalog)
 
     def result() -> str:
@@ -61,7 +61,7 @@ def training(folder: Path, split: dict, run: str, train: dict, device: str, prec
 
 
 def tuning(folder: Path, split: dict, model: str, method: str, device: str) -> Work:
-    tuner = Tuner(tuning_task(folder, split, model, method), Team(device=device))
+    tuner = Tuner(tuning_task(folder, split, model, method), DistributedContext(device=device))
     rows = np.arange(tuner.settings.batch_texts)
 
     def result() -> str:

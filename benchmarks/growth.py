@@ -20,10 +20,10 @@ import psutil
 import pyarrow as pa
 import pyarrow.csv
 
-from thaw import inputs, session, timings
-from thaw.chains import backtest_plan
 from thaw.config import settings_from
-from thaw.workspace import Workspace
+from thaw.pipelines.builder import backtest_plan
+from thaw.runtime import inputs, session, timings
+from thaw.runtime.workspace import Workspace
 
 ITEMS, EVENTS_PER_USER, MONTHS, MONTH_SECONDS = 200_000, 20, 12, 30 * 86400
 STAGES = ("ingest", "split", "sample")
@@ -53,7 +53,7 @@ def run(folder: Path) -> None:
     sources = inputs.describe(folder / "log", folder / "items.csv", settings, out)
     plan = backtest_plan(settings, sources)
     plan.steps = plan.needed_for(lambda step: step.stage in STAGES)
-    with session.opened(out, quiet=False) as work:
+    with session.open_session(out, quiet=False) as work:
         work.run(plan)
 
 

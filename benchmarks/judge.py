@@ -12,10 +12,10 @@ import pandas as pd
 import torch
 from transformers import AutoModelForCausalLM
 
-from thaw import hub
-from thaw_core.judges.engine import start_engine
-from thaw_core.judges.prompts import Question, Wording
-from thaw_core.kernels import use_onednn
+from thaw.runtime import hub
+from thaw_core.hardware.kernels import use_onednn
+from thaw_core.llm.backends.base import start_engine
+from thaw_core.llm.prompts import PromptBuilder, Question
 from thaw_core.settings import Judge, Resources
 
 HISTORY, CANDIDATES = 5, 8
@@ -53,7 +53,7 @@ def main(items, count=24):
     hub.require(Judge(), print)
     judge = hub.pinned(Judge(engine="transformers", dtype="float32"))
     engine = start_engine(judge, Resources())
-    wording, titles = Wording(judge, engine), pd.read_json(items, lines=True).title.dropna()
+    wording, titles = PromptBuilder(judge, engine), pd.read_json(items, lines=True).title.dropna()
     drawn = np.random.default_rng(0).choice(titles, (int(count), HISTORY + CANDIDATES)).tolist()
     questions = [Question(row[:HISTORY], [(title,) for title in row[HISTORY:]]) for row in drawn]
 

@@ -22,13 +22,13 @@ from pyspark.sql import functions as F
 from threadpoolctl import threadpool_limits
 
 from thaw.engines import jars, spark
-from thaw_core.schemas import to_lists, to_matrix
-from thaw_core.scorers import DotProduct
+from thaw_core.data.arrays import to_lists, to_matrix
+from thaw_core.ranking.scorers import DotProduct
+from thaw_core.ranking.shortlists import shortlists
+from thaw_core.ranking.topk import Ranker
 from thaw_core.settings import Resources
-from thaw_core.shortlists import shortlists
-from thaw_core.topk import Ranker
-from thaw_jobs.rank import by_user
 from thaw_jobs.session import session
+from thaw_jobs.stages.rank import by_user
 
 USERS, ITEMS, WIDTH, K = 40_000, 50_000, 64, 50
 TILE = 512

@@ -24,20 +24,21 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import thaw
-from thaw.workspace import Workspace
-from thaw_core import tables
-from thaw_core.metrics import ranks_in
-from thaw_core.models.catalog import Catalog
+from thaw.runtime.workspace import Workspace
+from thaw_core.data.arrays import to_micros
+from thaw_core.data.catalog import Catalog
+from thaw_core.data.ragged import Ragged
+from thaw_core.data.seen import MOMENT_ORDER, SeenSoFar
+from thaw_core.evaluation.metrics import ranks_in
+from thaw_core.io import tables
+from thaw_core.io.tables import Snapshot
 from thaw_core.models.trained import Trained
-from thaw_core.ragged import Ragged
-from thaw_core.schemas import to_micros
-from thaw_core.scorers import DotProduct
-from thaw_core.seen import MOMENT_ORDER, SeenSoFar
+from thaw_core.ranking.scorers import DotProduct
+from thaw_core.ranking.topk import Ranker
 from thaw_core.settings import LIST_LENGTH, Split, Train
-from thaw_core.tasks import Snapshot, Task
-from thaw_core.topk import Ranker
-from thaw_core.training.recipe import Recipe
-from thaw_core.training.team import Team
+from thaw_core.stages.task import Task
+from thaw_core.training.distributed import DistributedContext
+from thaw_core.training.selection import ModelSelection
 from thaw_core.training.validation import Validation
 
 HERE = Path(__file__).parent
@@ -120,7 +121,7 @@ def thaw_curve(split: dict[str, Snapshot], exam: Exam, train: Train) -> Iterator
         task = Task(
             stage="train", params=params, inputs=split, outputs={}, fingerprint="", scratch=temp
         )
-        recipe, seconds = Recipe(task, Team()), 0.0
+        recipe, seconds = ModelSelection(task, DistributedContext()), 0.0
         fitting = recipe.fitting(0)
         for epoch in range(1, train.epochs + 1):
             started = time.process_time()

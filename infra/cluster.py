@@ -28,7 +28,7 @@ from pyarrow import fs
 
 from thaw.engines import jars, ray, spark
 from thaw.engines.process import inherited
-from thaw_core.processes import end_session
+from thaw_core.stages.processes import end_session
 
 HOST, BUCKET = "127.0.0.1", "thaw"
 START_SECONDS = 180

@@ -17,7 +17,7 @@ with suppress(ModuleNotFoundError):
 
 
 def fetch(model):
-    from thaw import hub
+    from thaw.runtime import hub
 
     hub.require(model, print)
     return hub.folder(model)

@@ -1,11 +1,9 @@
 """The Spark driver."""
 
-from importlib import import_module
-
 from pyspark import SparkContext
 
-from thaw_core import driver
-from thaw_core.tasks import Task
+from thaw_core.stages import driver
+from thaw_core.stages.task import Task
 from thaw_jobs.session import prepare, session
 
 
@@ -14,7 +12,7 @@ def run(tasks: list[Task]) -> None:
     for task in tasks:
         prepare(spark, task)
         try:
-            import_module(f"thaw_jobs.{task.stage}").run(spark, task)
+            driver.implementation("thaw_jobs", type(task))(spark, task)
         finally:
             spark.catalog.clearCache()
 

@@ -10,22 +10,26 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from thaw_core.exposure import LEVELS, Boost, Mixer, Point, boost_for, choose_level
-from thaw_core.metrics import ranks_in
-from thaw_core.ragged import Ragged
-from thaw_core.runs import RUNS
-from thaw_core.settings import Exposure
-from thaw_core.shortlists import tops_of
-from thaw_core.topk import NO_ITEM
-
-CURVES = pa.schema(
-    [("run", pa.string())]
-    + [(name, pa.float64()) for name in ("level", "cold_share", "cold_recall", "warm_recall")]
+from thaw_core.data.ragged import Ragged
+from thaw_core.data.schemas import CURVES
+from thaw_core.evaluation.metrics import ranks_in
+from thaw_core.ranking.exposure import (
+    LEVELS,
+    Boost,
+    ExposurePoint,
+    ExposureReranker,
+    boost_for,
+    choose_level,
 )
+from thaw_core.ranking.shortlists import tops_of
+from thaw_core.ranking.topk import NO_ITEM
+from thaw_core.settings import Exposure
+from thaw_core.settings.runs import RUNS
+
 _SUMS = ("cold_hits", "cold_queries", "warm_hits", "warm_queries", "cold_slots", "slots")
 
 
-class Probes:
+class CalibrationSample:
     """A run's lists for training histories. No test event has a say in a boost."""
 
     def __init__(self, shortlists: DataFrame) -> None:
@@ -41,13 +45,15 @@ def by_run(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBa
             yield run, batch.filter(pc.equal(batch["run"], run))
 
 
-def curves(shortlists: DataFrame, probes: dict[str, Probes], is_cold: NDArray) -> pa.Table:
+def curves(
+    shortlists: DataFrame, probes: dict[str, CalibrationSample], is_cold: NDArray
+) -> pa.Table:
     """Recall@50 and the share of cold slots, for each run at each level."""
     boosts = {run: [found.boost(level) for level in LEVELS] for run, found in probes.items()}
 
     def partial_sums(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for run, batch in by_run(batches):
-            mixer, targets = Mixer(*tops_of(batch)), Ragged.from_arrow(batch["targets"])
+            mixer, targets = ExposureReranker(*tops_of(batch)), Ragged.from_arrow(batch["targets"])
             cold, rows = is_cold[targets.values], []
             for level, boost in zip(LEVELS, boosts[run], strict=True):
                 lists, cold_slots = mixer.lists(boost)
@@ -84,12 +90,14 @@ class OperatingPoint:
 
 
 def operating_point(
-    run: str, probes: Probes, validation_curves: pa.Table, exposure: Exposure
+    run: str, probes: CalibrationSample, validation_curves: pa.Table, exposure: Exposure
 ) -> OperatingPoint:
     if not RUNS[run].blended:
         return OperatingPoint(run, None, Boost(), "the model's own scores")
     rows = validation_curves.filter(pc.field("run") == run).to_pylist()
-    curve = [Point(row["level"], row["cold_share"] or 0, row["warm_recall"]) for row in rows]
+    curve = [
+        ExposurePoint(row["level"], row["cold_share"] or 0, row["warm_recall"]) for row in rows
+    ]
     level, chosen_by = choose_level(curve, exposure), "validation"
     if level is None:
         # A slot in n costs at most a hit in n, since the last slots of a list are its weakest.

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from thaw_core import progress, s3, tables
 from thaw_core.errors import InputError
-from thaw_core.storage import StoredPath
-from thaw_core.tasks import Task
+from thaw_core.io import s3
+from thaw_core.io.storage import StoredPath
+from thaw_core.stages import progress
+from thaw_core.stages.task import Task
 
 PARTITION_BYTES = 2**25
 """Of input as it is stored, which is a tenth or so of its size in memory."""
@@ -75,8 +76,7 @@ def prepare(spark: SparkSession, task: Task) -> None:
     if not is_local(spark):
         _require_executors(spark, task)
     if not spark.sparkContext.getConf().contains(_PARTITIONS):
-        sources = (task.params.get(kind, {}) for kind in ("interactions", "items"))
-        size = sum(map(tables.size, task.inputs.values())) + sum(s.get("size", 0) for s in sources)
+        size = task.input_bytes
         cores = spark.sparkContext.defaultParallelism
         wanted = task.resources.partitions or cores * (size // (cores * PARTITION_BYTES) + 1)
         spark.conf.set(_PARTITIONS, str(wanted))

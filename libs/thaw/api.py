@@ -8,23 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from thaw import checkup, exporting, inputs, scheduling, session, timings
-from thaw.chains import Pin, audit_plan, backtest_plan, unpinned
+from thaw import checkup, exporting
+from thaw.annotation import REVIEW_PORT, REVIEW_VOTES
+from thaw.annotation import crowd as ground_truth
+from thaw.annotation.reading import JudgmentsFile
 from thaw.config import gather, settings_from
-from thaw.display import Display
+from thaw.console.display import Display
 from thaw.engines import spark
-from thaw.inputs import Given
-from thaw.plan import AGREEMENT_REPORT, REPORT, Plan
-from thaw.reviewing import REVIEW_PORT, REVIEW_VOTES
+from thaw.pipelines.backtest import audit_plan, backtest_plan
+from thaw.pipelines.builder import Pin, unpinned
+from thaw.pipelines.similarity import agreement_plan, similar_plan
+from thaw.runtime import inputs, scheduling, session, timings
+from thaw.runtime.inputs import Given
+from thaw.runtime.plan import AGREEMENT_REPORT, REPORT, Plan
+from thaw.runtime.workspace import Workspace
 from thaw.serving import commands
-from thaw.shop import write_shop
-from thaw.similarity import crowd as ground_truth
-from thaw.similarity.plans import agreement_plan, similar_plan
-from thaw.similarity.reading import Judged
-from thaw.workspace import Workspace
-from thaw_core import tables
+from thaw.synthetic import write_shop
 from thaw_core.errors import InputError
-from thaw_core.storage import StoredPath
+from thaw_core.io import tables
+from thaw_core.io.storage import StoredPath
 
 if TYPE_CHECKING:
     from thaw.serving.loading import Model
@@ -165,7 +167,7 @@ def similar(
     given = gather(config, settings or {}, {} if k is None else {"similar.k": k})
     chosen = settings_from(learned | given)
     described = inputs.describe_catalog(items, chosen, out)
-    judged = None if judgments is None else Judged.at(judgments)
+    judged = None if judgments is None else JudgmentsFile.at(judgments)
     return _run(partial(similar_plan, chosen, described, judged), out, None, quiet)
 
 
@@ -181,13 +183,13 @@ def agreement(
     """How often each of the `methods` picks what a person picked: the `agreement` table."""
     chosen = settings_from(gather(config, settings or {}))
     described = inputs.describe_catalog(items, chosen, out)
-    make = partial(agreement_plan, chosen, described, Judged.at(judgments))
+    make = partial(agreement_plan, chosen, described, JudgmentsFile.at(judgments))
     return replace(_run(make, out, None, quiet), page=AGREEMENT_REPORT)
 
 
 def review(out: Location, *, port: int = REVIEW_PORT, votes: int = REVIEW_VOTES) -> None:
     """Serve the review page on loopback until interrupted. Each task gets this many `votes`."""
-    from thaw.reviewing.server import serve  # FastAPI is slow to import
+    from thaw.annotation.server import serve  # FastAPI is slow to import
 
     serve(Workspace.open(out), port, votes)
 
@@ -213,7 +215,7 @@ def _required(out: Location | None) -> Location:
 
 def _run(make: Callable[[Pin], Plan], out: Location, until: str | None, quiet: bool) -> Results:
     make(unpinned).until(until)  # refuse before anything is written
-    with session.opened(out, quiet) as work:
+    with session.open_session(out, quiet) as work:
         return Results(work.workspace.path.for_users, work.run(work.planned(make, until), until))
 
 
@@ -275,7 +277,7 @@ def _changed(plan: Plan) -> list[str]:
     """Published lists are meant to outlive their input, and an object store may be out of reach."""
     read = () if plan.command in ("recommend", "refresh") else plan.sources.values()
     changed = [source.path for source in read if inputs.has_changed(source)]
-    judged = (Judged(**step.params) for step in plan.steps if step.stage == "judgments")
+    judged = (JudgmentsFile(**step.params) for step in plan.steps if step.stage == "judgments")
     return changed + [each.path for each in judged if each.has_changed]
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from thaw import hub
 from thaw.engines import jars, spark
-from thaw.machine import DEFAULT_JUDGE_GB, cores, fits_default_judge, visible_gpus
+from thaw.runtime import hub
+from thaw.runtime.machine import DEFAULT_JUDGE_GB, cores, fits_default_judge, visible_gpus
 from thaw_core.errors import InputError
 from thaw_core.settings import Settings
 

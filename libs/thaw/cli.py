@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from thaw.reviewing import REVIEW_PORT, REVIEW_VOTES
-from thaw.stages import OF_A_BACKTEST, UNTIL
+from thaw.annotation import REVIEW_PORT, REVIEW_VOTES
 from thaw_core.errors import InputError, StageError
 
 if TYPE_CHECKING:
@@ -33,7 +32,11 @@ Out = Annotated[
     str, typer.Option(metavar="DIR", help="A new folder, or one that thaw made. May be s3://...")
 ]
 Until = Annotated[
-    str | None, typer.Option(metavar="STAGE", help=f"Stop after: {', '.join(UNTIL)}.")
+    str | None,
+    typer.Option(
+        metavar="STAGE",
+        help="Stop after a stage, such as split or train, or after plan or validate.",
+    ),
 ]
 K = Annotated[int | None, typer.Option("-k", metavar="N", help="The length of each list.")]
 Judgments = typer.Option(
@@ -101,7 +104,9 @@ def backtest(
 @app.command()
 def stage(
     folder: Folder,
-    name: Annotated[str, typer.Argument(metavar="STAGE", help=", ".join(OF_A_BACKTEST))],
+    name: Annotated[
+        str, typer.Argument(metavar="STAGE", help="A stage that `thaw status DIR` lists.")
+    ],
 ) -> None:
     """Run one stage of a planned backtest, under spark-submit or ray job submit."""
     from thaw import api
@@ -118,8 +123,9 @@ def audit(
     sets: Sets = None,
 ) -> None:
     """Measure how well each judge predicts real purchases, and what it would cost."""
-    from thaw import api, printing
+    from thaw import api
     from thaw.config import parse_assignments
+    from thaw.console import printing
 
     settings = parse_assignments(sets or [])
     results = api.audit(interactions, items, out, config=config, settings=settings)
@@ -143,8 +149,9 @@ def recommend(
     sets: Sets = None,
 ) -> None:
     """Fit on the whole log, and write each user's top N."""
-    from thaw import api, printing
+    from thaw import api
     from thaw.config import parse_assignments
+    from thaw.console import printing
 
     settings = parse_assignments(sets or [])
     printing.published(
@@ -176,8 +183,9 @@ def refresh(
 
     The files may hold just what is new, or everything.
     """
-    from thaw import api, printing
+    from thaw import api
     from thaw.config import parse_assignments
+    from thaw.console import printing
 
     settings = parse_assignments(sets or [])
     results = api.refresh(interactions, items, out, k=k, config=config, settings=settings)
@@ -212,8 +220,9 @@ def agreement(
     sets: Sets = None,
 ) -> None:
     """Measure how often each item-to-item method picks what a person picked."""
-    from thaw import api, printing
+    from thaw import api
     from thaw.config import parse_assignments
+    from thaw.console import printing
 
     settings = parse_assignments(sets or [])
     results = api.agreement(items, judgments, out, config=config, settings=settings)
@@ -245,7 +254,7 @@ def crowd(
 
 
 def _show(results: "Results", until: str | None, heading: str) -> None:
-    from thaw import printing
+    from thaw.console import printing
 
     if until == "validate":
         printing.metrics(results.table("validation/metrics"), f"{heading}, validation")
@@ -272,7 +281,8 @@ def export(
 @app.command()
 def status(folder: Folder) -> None:
     """Show what is done, running and stale."""
-    from thaw import api, printing
+    from thaw import api
+    from thaw.console import printing
 
     printing.status(api.status(folder))
     _warn_of_changes(folder)
@@ -288,7 +298,8 @@ def _warn_of_changes(folder: str) -> None:
 @app.command()
 def doctor() -> None:
     """Show what this machine lacks."""
-    from thaw import api, printing
+    from thaw import api
+    from thaw.console import printing
 
     checks = api.doctor()
     printing.checks(checks)

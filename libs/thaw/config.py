@@ -9,16 +9,14 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from thaw.machine import fits_default_judge, gpus
+from thaw.runtime.machine import fits_default_judge, gpus
 from thaw_core.errors import InputError
-from thaw_core.settings import Settings
+from thaw_core.settings import NOT_OF_A_BACKTEST, Settings
 
 Values = dict[str, Any]
 """Settings by their dotted names."""
 
 
-NOT_OF_A_BACKTEST = ("resources", "methods", "similar", "backbone", "tune", "review")
-"""No figure of a backtest depends on these."""
 _NOT_SWEPT = ("profile", "runs", "ingest", "events", "serving", *NOT_OF_A_BACKTEST)
 _SPARK_CONF = "resources.spark_conf."
 _OPEN = ("judge.vllm_options.", "judge.server_options.", _SPARK_CONF)

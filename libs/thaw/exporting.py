@@ -10,10 +10,10 @@ from pathlib import Path
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from thaw_core import tables
 from thaw_core.errors import InputError
-from thaw_core.files import replacing
-from thaw_core.tasks import Snapshot
+from thaw_core.io import tables
+from thaw_core.io.files import replacing
+from thaw_core.io.tables import Snapshot
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _HARMLESS_ID = re.compile(r"[+\-@][\w.\-]*={0,2}")

@@ -2,16 +2,15 @@
 
 import json
 import os
-from importlib import import_module
 from itertools import groupby
 from pathlib import Path
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from thaw_core import driver
 from thaw_core.errors import InputError
-from thaw_core.tasks import Task
+from thaw_core.stages import driver
+from thaw_core.stages.task import Task
 
 
 def run(tasks: list[Task]) -> None:
@@ -19,8 +18,8 @@ def run(tasks: list[Task]) -> None:
         # Without arguments, Ray joins the cluster whose job this is.
         ray.init(**json.loads(os.environ.get("THAW_RAY_INIT", "{}")))
     require_shared(tasks[0])
-    for stage, group in groupby(tasks, lambda task: task.stage):
-        import_module(f"thaw_workers.{stage}").run(list(group))
+    for kind, group in groupby(tasks, type):
+        driver.implementation("thaw_workers", kind)(list(group))
 
 
 def require_shared(task: Task) -> None:

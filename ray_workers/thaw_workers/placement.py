@@ -9,8 +9,8 @@ import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from threadpoolctl import threadpool_limits
 
-from thaw_core.devices import Gpu, find_gpus
 from thaw_core.errors import InputError
+from thaw_core.hardware.devices import Gpu, find_gpus
 from thaw_core.settings import Resources
 
 MAX_THREADS = 8

@@ -12,8 +12,8 @@ from typing import Any, Generic, Self, TypeVar
 import ray
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 
-from thaw_core import progress
-from thaw_core.tasks import Task
+from thaw_core.stages import progress
+from thaw_core.stages.task import Task
 from thaw_workers.placement import Placement
 
 Job = TypeVar("Job")

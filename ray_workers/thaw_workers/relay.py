@@ -9,10 +9,10 @@ from uuid import uuid4
 
 from ray.job_submission import JobStatus
 
-from thaw_core import driver
+from thaw_core.data.hashing import digest
 from thaw_core.errors import InputError, StageError
-from thaw_core.hashing import digest
-from thaw_core.tasks import Task
+from thaw_core.stages import driver
+from thaw_core.stages.task import Task
 from thaw_workers.dashboard import PAUSE_SECONDS, PatientClient
 
 CHECK_SECONDS = 3
@@ -32,7 +32,7 @@ class Relay:
                 self._stop(job.submission_id)
         self.job = f"thaw-{tasks[0].stage}-{uuid4().hex[:12]}"
         request = tasks[0].in_scratch(f"{self.job}.json")
-        request.write(driver.TASKS.dump_json(tasks))
+        request.write(driver.dump_tasks(tasks))
         client.submit_once(
             entrypoint='python -m thaw_workers "$THAW_TASKS"',
             submission_id=self.job,

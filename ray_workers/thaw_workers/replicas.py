@@ -8,15 +8,15 @@ from typing import Any, Self, TypeVar
 import ray
 import torch
 
-from thaw_core import progress
-from thaw_core.devices import half_precision
 from thaw_core.errors import InputError
-from thaw_core.judges import answers
-from thaw_core.judges.asking import Asker, Histories
-from thaw_core.judges.engine import Engine, start_engine
+from thaw_core.hardware.devices import half_precision
+from thaw_core.io.storage import StoredPath
+from thaw_core.llm import cache
+from thaw_core.llm.backends.base import LLMBackend, start_engine
+from thaw_core.llm.judge import Histories, PairwiseJudge
 from thaw_core.settings import Judge
-from thaw_core.storage import StoredPath
-from thaw_core.tasks import Task
+from thaw_core.stages import progress
+from thaw_core.stages.task import Task
 from thaw_workers.placement import Placement, place, place_actors
 from thaw_workers.pool import Pool
 
@@ -41,15 +41,19 @@ class Replicas:
         self._paid = 0
 
     def __enter__(self) -> Self:
-        answers.commit(self.path)
+        cache.commit(self.path)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._pool.__exit__()
-        answers.commit(self.path)
+        cache.commit(self.path)
 
     def map(
-        self, task: Task, work: Callable[[Asker, Job], Result], jobs: Sequence[Job], unit: str
+        self,
+        task: Task,
+        work: Callable[[PairwiseJudge, Job], Result],
+        jobs: Sequence[Job],
+        unit: str,
     ) -> Iterator[Result]:
         """Results in the order in which they come. Each job sees what earlier calls were told."""
         self.rounds += 1
@@ -59,18 +63,18 @@ class Replicas:
             arrived += files
             self._paid += sum(file.parquet_metadata().num_rows for file in files)
             if time.monotonic() - committed > COMMIT_SECONDS:
-                answers.commit(self.path, arrived)
+                cache.commit(self.path, arrived)
                 arrived, committed = [], time.monotonic()
             progress.report(task, done, len(jobs), unit)
             yield result
-        answers.commit(self.path)
+        cache.commit(self.path)
 
     def baselines(self, task: Task, titles: Sequence[str], typical: Histories) -> float:
         """Ask for lift's baselines now, or each replica would pay for them. Gives their tokens."""
         size = self.queries_per_job
         starts = range(0, len(titles) if self.judge.asking == "lift" else 0, size)
         jobs = [titles[start : start + size] for start in starts]
-        found = self.map(task, partial(Asker.baselines, typical=typical), jobs, "titles")
+        found = self.map(task, partial(PairwiseJudge.baselines, typical=typical), jobs, "titles")
         return sum(answer.tokens for lists in found for answers in lists for answer in answers)
 
     def bill(self) -> str:
@@ -80,9 +84,9 @@ class Replicas:
 
 
 class _Replica:
-    def __init__(self, path: str, judge: Judge, start: Callable[[], Engine]) -> None:
-        self.asker, self.round = Asker(answers.Answers(path, judge), start), 0
-        self.work: Callable[[Asker, Any], Any]
+    def __init__(self, path: str, judge: Judge, start: Callable[[], LLMBackend]) -> None:
+        self.asker, self.round = PairwiseJudge(cache.ResponseCache(path, judge), start), 0
+        self.work: Callable[[PairwiseJudge, Any], Any]
 
     def __call__(self, order: tuple[int, ray.ObjectRef, Any]) -> tuple[Any, list[StoredPath]]:
         """The work is large, and is fetched once for a round."""

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import ray.data
 from ray.data.block import BlockMetadata
 
-from thaw_core import tables
-from thaw_core.tasks import Snapshot
+from thaw_core.io import tables
+from thaw_core.io.tables import Snapshot
 
 READ_AHEAD_BYTES = 2**26
 _PIECE = "thaw_piece"

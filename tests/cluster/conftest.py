@@ -9,8 +9,8 @@ import pytest
 from cluster import Cluster
 from clustered import SMALL, Shop
 
-from thaw import hub
-from thaw.shop import write_shop
+from thaw.runtime import hub
+from thaw.synthetic import write_shop
 from thaw_core.settings import Embed
 
 ROOT = Path(__file__).parents[2]

@@ -15,9 +15,9 @@ from watching import Watched, named, watch
 
 import thaw
 from thaw.engines import jars
-from thaw.shop import write_shop
 from thaw.stages import OF_A_BACKTEST, STAGES
-from thaw_core.storage import StoredPath
+from thaw.synthetic import write_shop
+from thaw_core.io.storage import StoredPath
 
 pytestmark = pytest.mark.cluster
 

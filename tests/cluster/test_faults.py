@@ -10,9 +10,9 @@ from pyarrow import fs
 from watching import named
 
 import thaw
-from thaw import timings
+from thaw.runtime import timings
+from thaw.runtime.workspace import Workspace
 from thaw.stages import OF_A_BACKTEST
-from thaw.workspace import Workspace
 
 pytestmark = pytest.mark.cluster
 OUTAGE_SECONDS = 20

@@ -14,7 +14,7 @@ from clustered import SMALL, recalls
 
 import thaw
 from thaw.engines import jars, ray
-from thaw.shop import write_shop
+from thaw.synthetic import write_shop
 
 pytestmark = [
     pytest.mark.cluster,

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from thaw_core.devices import find_gpus
+from thaw_core.hardware.devices import find_gpus
 
 
 @pytest.mark.parametrize(

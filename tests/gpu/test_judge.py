@@ -5,8 +5,8 @@ import pytest
 import torch
 from random_models import save_judge
 
-from thaw_core.devices import has_bfloat16
-from thaw_core.judges.engine import Prompt, start_engine
+from thaw_core.hardware.devices import has_bfloat16
+from thaw_core.llm.backends.base import Prompt, start_engine
 from thaw_core.settings import Judge, Resources
 
 ENDINGS = [f" tent number {n}" for n in range(48)]

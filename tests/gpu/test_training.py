@@ -7,19 +7,19 @@ from fake_cuda import fake_cuda
 from making import outputs_of
 from toy import training_task
 
-from thaw_core.cards import Card
-from thaw_core.devices import has_bfloat16
-from thaw_core.models import stored
-from thaw_core.runs import RUNS
-from thaw_core.training.recipe import Recipe
-from thaw_core.training.team import Team
+from thaw_core.hardware.devices import has_bfloat16
+from thaw_core.models.metadata import ModelMetadata
+from thaw_core.settings.runs import RUNS
+from thaw_core.store import models
+from thaw_core.training.distributed import DistributedContext
+from thaw_core.training.selection import ModelSelection
 from thaw_core.training.validation import Validation
 
 TRAINED = [name for name, run in RUNS.items() if run.is_trained and "shuffled" not in name]
 
 
 def first_gradient(task, team):
-    recipe = Recipe(task, team)
+    recipe = ModelSelection(task, team)
     model = recipe.fitting(1).model
     next(next(recipe.objective.epoch(model, 0, preference_weight=1))).backward()
     team.add_gradients(model)
@@ -32,7 +32,9 @@ def first_gradient(task, team):
 def test_a_step_has_the_gradient_of_the_cpu(cuda, split, tmp_path, run, negatives):
     """As one of two workers, so that the gradients are packed for sending."""
     task = training_task(tmp_path, split, run, dropout=0, negatives=negatives)
-    found, expected = (first_gradient(task, Team(0, 2, device)) for device in (cuda, "cpu"))
+    found, expected = (
+        first_gradient(task, DistributedContext(0, 2, device)) for device in (cuda, "cpu")
+    )
     assert expected.norm() > 0
     assert (found - expected).norm() < 1e-3 * expected.norm()
 
@@ -41,7 +43,8 @@ def test_a_step_has_the_gradient_of_the_cpu(cuda, split, tmp_path, run, negative
 def test_mixed_precision_keeps_the_gradients_direction(cuda, split, tmp_path, run):
     exact, mixed = (
         first_gradient(
-            training_task(tmp_path, split, run, dropout=0, precision=precision), Team(device=cuda)
+            training_task(tmp_path, split, run, dropout=0, precision=precision),
+            DistributedContext(device=cuda),
         )
         for precision in ("float32", "mixed")
     )
@@ -52,9 +55,11 @@ def test_mixed_precision_keeps_the_gradients_direction(cuda, split, tmp_path, ru
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it needs the fake device")
 def test_a_gpu_without_bfloat16_trains_in_float32(split, tmp_path):
     task = training_task(tmp_path, split, "sasrec-id", dropout=0, precision="mixed")
-    exact = first_gradient(training_task(tmp_path, split, "sasrec-id", dropout=0), Team())
+    exact = first_gradient(
+        training_task(tmp_path, split, "sasrec-id", dropout=0), DistributedContext()
+    )
     with fake_cuda(capability=(7, 5)):
-        torch.testing.assert_close(first_gradient(task, Team(device="cuda:0")), exact)
+        torch.testing.assert_close(first_gradient(task, DistributedContext(device="cuda:0")), exact)
 
 
 @pytest.mark.parametrize("run", ["sasrec-content", "neumf-id", "default"])
@@ -62,11 +67,11 @@ def test_a_run_validates_and_encodes_as_on_the_cpu(cuda, split, tmp_path, run):
     scores = []
     for n, device in enumerate(["cpu", cuda]):
         task = training_task(tmp_path / str(n), split, run, dropout=0, preference_weights=[0.1])
-        (recipe := Recipe(task, Team(device=device))).train()
-        scores.append(Card.read(table := outputs_of(task)["model"]).choice.validation_ndcg)
+        (recipe := ModelSelection(task, DistributedContext(device=device))).train()
+        scores.append(ModelMetadata.read(table := outputs_of(task)["model"]).choice.validation_ndcg)
     assert scores[1] == pytest.approx(scores[0], abs=0.02)
     asked = Validation.read(split["moments"], recipe.catalog)
-    there, here = (stored.load(run, table, recipe.catalog, device) for device in (cuda, "cpu"))
+    there, here = (models.load(run, table, recipe.catalog, device) for device in (cuda, "cpu"))
     np.testing.assert_allclose(there.item_vectors(), here.item_vectors(), atol=1e-5)
     queries = (model.query_vectors(asked.users, asked.histories) for model in (there, here))
     np.testing.assert_allclose(*queries, atol=1e-5)
@@ -76,7 +81,7 @@ def test_training_resumes_from_a_checkpoint(cuda, split, tmp_path):
     def weights_after(folder, *stops):
         task = training_task(tmp_path / folder, split, "neumf-id", dropout=0)
         for epochs in stops:
-            fitting = Recipe(task, Team(device=cuda)).fitting(0)
+            fitting = ModelSelection(task, DistributedContext(device=cuda)).fitting(0)
             fitting.run(epochs, score=lambda: 0, report=started.append)
         return fitting.best
 

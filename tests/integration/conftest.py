@@ -6,10 +6,10 @@ from functools import partial
 import pytest
 from making import make_task, outputs_of
 
-import thaw.session
-from thaw.engines.pair import Engines
-from thaw.inputs import describe
-from thaw.workspace import Workspace
+import thaw.runtime.session
+from thaw.engines.pair import Executor
+from thaw.runtime.inputs import describe
+from thaw.runtime.workspace import Workspace
 from thaw_core.settings import Resources, Settings
 
 
@@ -17,7 +17,7 @@ from thaw_core.settings import Resources, Settings
 def engines(tmp_path_factory):
     """With three partitions, so that a comparison with a plain command also varies those."""
     workspace = Workspace.create(tmp_path_factory.mktemp("engines"))
-    with Engines(workspace, Resources(partitions=3), 0, print) as started:
+    with Executor(workspace, Resources(partitions=3), 0, print) as started:
         yield started
 
 
@@ -58,7 +58,7 @@ def verb(engines):
             return nullcontext(engines)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(thaw.session, "Engines", shared)
+            patch.setattr(thaw.runtime.session, "Executor", shared)
             return getattr(thaw, name)(*arguments, **options)
 
     return call

@@ -12,8 +12,8 @@ import pytest
 from cluster import Cluster
 from making import make_task
 
-from thaw_core import s3
-from thaw_core.storage import StoredPath
+from thaw_core.io import s3
+from thaw_core.io.storage import StoredPath
 from thaw_jobs import session
 
 WRITE_AND_READ = """

@@ -12,11 +12,11 @@ from protocol import cut_of, queries_of, ranks_of
 from watching import watch
 
 import thaw
-from thaw import hub
 from thaw.api import DEMO_SETTINGS
 from thaw.engines import jars
+from thaw.runtime import hub
 from thaw.serving.inheriting import for_recommend
-from thaw_core.cards import Card
+from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import Embed
 
 RUNS = ["popular", "text-history", "sasrec-aug", "neumf-id", "default"]
@@ -162,7 +162,7 @@ def test_recommend_takes_a_backtests_choices_and_leaves_it_be(verb, results, fil
     assert (settings.runs, settings.train.epochs) == (("default",), 2)
     assert (
         chosen.choice
-        == Card.model_validate_json(results.table("runs/default/model").card[0]).choice
+        == ModelMetadata.model_validate_json(results.table("runs/default/model").card[0]).choice
     )
 
 

@@ -7,10 +7,10 @@ import pytest
 from making import at, rows_of, stored
 from shop_files import HEADER, json_lines, write
 
-from thaw.profiles import profile
-from thaw_core import tables
+from thaw.console.profiles import profile
 from thaw_core.errors import InputError
-from thaw_core.io.inferred import Inferred
+from thaw_core.io import tables
+from thaw_core.io.readers.inferred import Inferred
 from thaw_jobs.ingest.loading import SMALL_BYTES
 
 IDS = ["B00X", "007", "7", "1e5", "NA", "null"]

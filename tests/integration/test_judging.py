@@ -14,11 +14,12 @@ from mock_server import by_shared_words, serving
 from toy import toy_split
 from watching import watch
 
-from thaw_core import progress, tables
 from thaw_core.errors import InputError, StageError
-from thaw_core.judges.asking import SIGNALS
-from thaw_core.judges.blend import TEXT_SIGNALS
+from thaw_core.io import tables
+from thaw_core.llm.blend import TEXT_SIGNALS
+from thaw_core.llm.judge import SIGNALS
 from thaw_core.settings import Resources
+from thaw_core.stages import progress
 
 BATCHES, QUERIES = 8, 4
 PER_BATCH = QUERIES * 3

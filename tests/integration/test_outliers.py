@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 from making import at, rows_of, stored
 
-from thaw_core import tables
+from thaw_core.data.schemas import TIME
 from thaw_core.errors import InputError
-from thaw_core.schemas import TIME
+from thaw_core.io import tables
 
 DAY = 86400
 NOW = at(400 * DAY)

@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 from making import at, make_task, outputs_of, rows_of, stored
 
-from thaw_core import tables
-from thaw_core.schemas import ITEM_VECTORS, QUERY_VECTORS, SCORER, SHORTLISTS, TIME, to_lists
+from thaw_core.data.arrays import to_lists
+from thaw_core.data.schemas import ITEM_VECTORS, QUERY_VECTORS, SCORER, SHORTLISTS, TIME
+from thaw_core.io import tables
 from thaw_core.settings import Resources
 
 ITEMS, USERS = 6000, 40

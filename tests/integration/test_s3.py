@@ -16,17 +16,17 @@ from pyarrow import fs
 from toy import toy_split, training_task
 
 import thaw
-from thaw import leases, session
+from thaw.runtime import leases, session
+from thaw.runtime.workspace import Workspace
 from thaw.serving import release, retention
-from thaw.workspace import Workspace
-from thaw_core import sources, tables
+from thaw_core.data.catalog import Catalog
 from thaw_core.errors import InputError, StageError
-from thaw_core.models import stored
-from thaw_core.models.catalog import Catalog
+from thaw_core.io import sources, tables
+from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Ingest
-from thaw_core.storage import StoredPath
-from thaw_core.training.recipe import Recipe
-from thaw_core.training.team import Team
+from thaw_core.store import models
+from thaw_core.training.distributed import DistributedContext
+from thaw_core.training.selection import ModelSelection
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS is not on the PATH")
 
@@ -65,9 +65,9 @@ def test_a_model_and_its_checkpoint_come_back_as_they_do_from_a_disk(folder, tmp
     split, vectors = toy_split(tmp_path / "split"), []
     for place in (tmp_path, folder):
         task = training_task(place, split, "sasrec-id", epochs=1)
-        Recipe(task, Team()).train()
-        assert len(Recipe(task, Team()).fitting(0.0).scores) == 1
-        model = stored.load("sasrec-id", outputs_of(task)["model"], Catalog.read(task))
+        ModelSelection(task, DistributedContext()).train()
+        assert len(ModelSelection(task, DistributedContext()).fitting(0.0).scores) == 1
+        model = models.load("sasrec-id", outputs_of(task)["model"], Catalog.read(task))
         vectors.append(model.item_vectors().tolist())
     assert vectors[0] == vectors[1]
 
@@ -83,7 +83,7 @@ def test_a_folder_with_folders_in_it_goes_there_and_back(folder):
 def test_a_served_folder_of_format_1_is_migrated_there_and_cleared_up(folder, tmp_path):
     local = unpacked(ARCHIVES[0], tmp_path) / "served"
     fs.copy_files(str(local), folder.key, destination_filesystem=folder.system)
-    with session.locked(Workspace.open(folder.text), quiet=True) as work:
+    with session.lock_session(Workspace.open(folder.text), quiet=True) as work:
         workspace = work.workspace
         release.publish(workspace, workspace.release.model_copy(update={"id": "next"}))
         retention.clean(workspace, workspace.plan("refresh"), None)
@@ -143,7 +143,7 @@ def test_of_commands_that_start_together_one_gets_the_lock(folder):
 
 def test_the_lock_of_a_killed_command_is_free_at_once_on_its_machine(folder, monkeypatch):
     monkeypatch.setattr(leases, "EXPIRY_SECONDS", 10**6)
-    script = "import os, sys; from thaw.workspace import *\n"
+    script = "import os, sys; from thaw.runtime.workspace import *\n"
     script += "with Workspace.create(sys.argv[1]).locked(): os._exit(9)"
     assert subprocess.run([sys.executable, "-c", script, folder.text], check=False).returncode == 9
     workspace = Workspace.open(folder.text)

@@ -11,11 +11,11 @@ from deltalake import write_deltalake
 from shop_files import HEADER, read
 
 from thaw_core.errors import InputError
-from thaw_core.io.reading import read_source
-from thaw_core.io.rows import Rules
+from thaw_core.io.readers.reading import read_source
+from thaw_core.io.readers.rows import Rules
+from thaw_core.io.sources import describe
+from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Ingest
-from thaw_core.sources import describe
-from thaw_core.storage import StoredPath
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS is not on the PATH")
 ROWS = pa.table({"user": ["p"], "item": ["a"], "time": [1]})

@@ -10,7 +10,7 @@ import pytest
 from deltalake import DeltaTable
 
 import thaw
-from thaw.shop import write_shop
+from thaw.synthetic import write_shop
 
 SETTINGS = {"profile": "cpu", "runs": ["default-no-llm"], "train.epochs": 2, "train.width": 32}
 SETTINGS |= {"events.min_rating": 3, "exposure.share": 0.2}

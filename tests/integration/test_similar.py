@@ -10,13 +10,13 @@ from safetensors.numpy import load_file
 from shelves import TITLES, tuning_task
 
 import thaw
-from thaw.reviewing.desk import Desk, Reviewer
-from thaw.reviewing.store import Store
-from thaw.similarity.propose import proposed
-from thaw.workspace import Workspace
+from thaw.annotation.queue import AnnotationQueue, Reviewer
+from thaw.annotation.store import VoteStore
+from thaw.runtime.workspace import Workspace
+from thaw.stages.propose import proposed
 from thaw_core.settings import Resources
-from thaw_core.training.team import Team
-from thaw_core.tuning.tuner import Tuner, folder_of
+from thaw_core.similarity.tuning.tuner import Tuner, folder_of
+from thaw_core.training.distributed import DistributedContext
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +41,8 @@ def reviewed(shop):
     """The default lists, and a made-up reviewer's answers: the last candidate of the same topic."""
     results = shop("similar", k=3)
     workspace, reviewer = Workspace.open(results.path), Reviewer(name="<b>a test")
-    (store := Store(workspace)).create()
-    desk = Desk(proposed(workspace), store, 1, Path())
+    (store := VoteStore(workspace)).create()
+    desk = AnnotationQueue(proposed(workspace), store, 1, Path())
     while (view := desk.view(reviewer))["task"]:
         source, *titles = (item["title"] for item in view["items"])
         fits = [(title == source, title[:4] == source[:4], n) for n, title in enumerate(titles, 1)]
@@ -88,7 +88,7 @@ def test_thompson_lists_use_the_tuned_encoder_and_vary(shop):
 
 def test_the_next_round_learns_from_the_answers_and_asks_about_other_items(shop, reviewed):
     results = shop("similar", judgments=reviewed[0], more={"review.tasks": 3})
-    asked = {vote["query"] for vote in Store(Workspace.open(results.path)).votes()}
+    asked = {vote["query"] for vote in VoteStore(Workspace.open(results.path)).votes()}
     tasks = results.table("tasks").sort_values("place")[:3]
     assert "feedback" in tasks.proposed_by.iloc[0]
     assert len(set(tasks["query"]) - asked) >= 2
@@ -114,7 +114,7 @@ def test_two_tuning_workers_make_the_update_of_one(engines, small_backbone, tmp_
     (steady / "config.json").write_text(json.dumps(config))
     backbone = small_backbone | {"model": str(steady)}
     alone, shared = (tuning_task(tmp_path / n, backbone, "varct", epochs=1) for n in ("1", "2"))
-    Tuner(alone, Team()).tune()
+    Tuner(alone, DistributedContext()).tune()
     engines.run([shared.model_copy(update={"resources": Resources(train_workers=2)})], lambda: None)
     folders = (
         source,

@@ -8,10 +8,10 @@ import pytest
 from making import at, rows_of, stored
 from protocol import cut_of, queries_of
 
-from thaw_core import tables
+from thaw_core.data.schemas import TIME
+from thaw_core.data.seen import MOMENT_ORDER, SeenSoFar
 from thaw_core.errors import InputError
-from thaw_core.schemas import TIME
-from thaw_core.seen import MOMENT_ORDER, SeenSoFar
+from thaw_core.io import tables
 
 OUTPUTS = "catalog sequences queries non_queries moments counts"
 

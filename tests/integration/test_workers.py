@@ -8,12 +8,12 @@ from making import outputs_of, stored
 from safetensors.numpy import load_file
 from toy import toy_split, training_task
 
-from thaw_core import tables
-from thaw_core.cards import Card
+from thaw_core.io import tables
+from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import Resources
-from thaw_core.training.recipe import Recipe
+from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.segments import SEGMENT_EVENTS
-from thaw_core.training.team import Team
+from thaw_core.training.selection import ModelSelection
 
 
 def test_two_workers_that_stream_through_ray_data_end_with_the_weights_of_one(engines, tmp_path):
@@ -25,14 +25,14 @@ def test_two_workers_that_stream_through_ray_data_end_with_the_weights_of_one(en
     alone, shared = (training_task(tmp_path / n, split, "neumf-aug", **settings) for n in "ab")
     for task in (alone, shared):  # as if sequences were so long that they took three segments
         task.params["max_history"] = SEGMENT_EVENTS // 70
-    assert Recipe(alone, Team()).objective.segments.count == 3
-    Recipe(alone, Team()).train()
+    assert ModelSelection(alone, DistributedContext()).objective.segments.count == 3
+    ModelSelection(alone, DistributedContext()).train()
     engines.run([shared.model_copy(update={"resources": Resources(train_workers=2)})], lambda: None)
     one, two = (
         load_file(
             Path(
                 task.outputs["model"],
-                Card.read(outputs_of(task)["model"]).files,
+                ModelMetadata.read(outputs_of(task)["model"]).files,
                 "weights.safetensors",
             )
         )

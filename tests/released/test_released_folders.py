@@ -8,9 +8,9 @@ from deltalake import DeltaTable
 from folders import age, assert_readers_agree, maintain
 
 import thaw
-from thaw import session
-from thaw.workspace import Workspace
-from thaw_core.tasks import FORMAT
+from thaw.runtime import session
+from thaw.runtime.workspace import Workspace
+from thaw_core.format import FORMAT
 
 pytestmark = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 
@@ -34,7 +34,7 @@ def test_a_folder_exports_and_loads_the_same_before_and_after_its_migration(
     assert_as_released(root, name)
     states = thaw.status(root / name).state.tolist()
     assert name == "served" or set(states) == {"done"}
-    with session.locked(Workspace.open(root / name), quiet=True):
+    with session.lock_session(Workspace.open(root / name), quiet=True):
         assert Workspace.open(root / name).format == FORMAT
     age(root / name, days=45)
     maintain(root / name)
@@ -47,6 +47,6 @@ def test_a_migration_mends_lists_that_a_killed_command_left_unreleased(archive, 
     if Workspace.open(served).format > 1:
         pytest.skip("only format 1 could be left so")
     DeltaTable(served / "tables/recommendations").delete("rank > 1")
-    with session.locked(Workspace.open(served), quiet=True):
+    with session.lock_session(Workspace.open(served), quiet=True):
         assert_readers_agree(served)
     assert_as_released(tmp_path, "served")

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import thaw
-from thaw_core.scorers import DotProduct
-from thaw_core.topk import Ranker
+from thaw_core.ranking.scorers import DotProduct
+from thaw_core.ranking.topk import Ranker
 
 SHARED = Path(__file__).parents[3] / "shared"
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 import requests
 
 from thaw_core.errors import InputError
-from thaw_core.judges.engine import Prompt, start_engine
+from thaw_core.llm.backends.base import Prompt, start_engine
 from thaw_core.settings import Judge, Resources
 
 MODEL = os.environ.get("THAW_TEST_GGUF")

@@ -7,8 +7,8 @@ from toy import training_task
 
 from thaw.engines import ray
 from thaw.engines.process import started
-from thaw_core import tables
 from thaw_core.errors import InputError
+from thaw_core.io import tables
 from thaw_core.settings import Resources
 
 pytestmark = pytest.mark.slow

@@ -16,13 +16,13 @@ from engine_contract import FITTING, HISTORY, UNRELATED, Contract, LocalContract
 from making import at, make_task, outputs_of, rows_of, stored
 from toy import toy_split
 
-from thaw.engines.pair import Engines
-from thaw.workspace import Workspace
-from thaw_core.judges.asking import SIGNALS
-from thaw_core.judges.blend import TEXT_SIGNALS
-from thaw_core.judges.engine import start_engine
-from thaw_core.processes import end_session
+from thaw.engines.pair import Executor
+from thaw.runtime.workspace import Workspace
+from thaw_core.llm.backends.base import start_engine
+from thaw_core.llm.blend import TEXT_SIGNALS
+from thaw_core.llm.judge import SIGNALS
 from thaw_core.settings import Judge, Resources
+from thaw_core.stages.processes import end_session
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("vllm"), reason="no vllm here")]
 
@@ -102,7 +102,7 @@ def test_the_judge_stage_gives_the_preferences_of_transformers(asking, judge_fol
     }
     inputs = toy_split(tmp_path) | {name: stored(tmp_path / name, t) for name, t in made.items()}
     found = []
-    with Engines(Workspace.create(tmp_path / "out"), Resources(), 0, print) as engines:
+    with Executor(Workspace.create(tmp_path / "out"), Resources(), 0, print) as engines:
         for engine in ("vllm", "transformers"):  # each with a store of answers of its own
             params = {"judge": local(judge_folder, engine, asking=asking).model_dump()}
             task = make_task(

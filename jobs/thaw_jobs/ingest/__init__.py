@@ -1,5 +1,1 @@
-"""The ingest stage. `thaw_core.io` reads each row, and Spark does what takes many rows to tell."""
-
-from thaw_jobs.ingest.stage import run
-
-__all__ = ["run"]
+"""The parts of the ingest stage: the checks that take many rows to decide."""

@@ -3,9 +3,9 @@
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from thaw_core.io.columns import LOG_TEXTS
-from thaw_core.io.rows import CONFLICT, DUPLICATE
-from thaw_core.io.values import TEXT_COLUMNS
+from thaw_core.io.readers.columns import LOG_TEXTS
+from thaw_core.io.readers.rows import CONFLICT, DUPLICATE
+from thaw_core.io.readers.values import TEXT_COLUMNS
 
 ITEM = ["item_id", *TEXT_COLUMNS, "launched_at", "is_available", "image"]
 

@@ -3,8 +3,16 @@
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from thaw_core.io import ids
-from thaw_core.io.rows import DUPLICATE, GUEST, LOW_RATING, NO_TYPE, RETURN, UNUSED, type_keys
+from thaw_core.io.readers import ids
+from thaw_core.io.readers.rows import (
+    DUPLICATE,
+    GUEST,
+    LOW_RATING,
+    NO_TYPE,
+    RETURN,
+    UNUSED,
+    type_keys,
+)
 from thaw_core.settings import Events
 
 EVENT = ["user_id", "item_id", "timestamp"]

@@ -7,10 +7,10 @@ from functools import partial
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from thaw_core.io.reading import Job, Outcome, read_source
-from thaw_core.io.rows import SCHEMAS, Findings, Rules
-from thaw_core.sources import Source
-from thaw_core.storage import S3, StoredPath
+from thaw_core.io.readers.reading import Job, Outcome, read_source
+from thaw_core.io.readers.rows import SCHEMAS, Findings, Rules
+from thaw_core.io.sources import Source
+from thaw_core.io.storage import S3, StoredPath
 from thaw_jobs.delta import for_hadoop
 from thaw_jobs.session import executors_see, is_local
 

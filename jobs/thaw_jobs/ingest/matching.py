@@ -6,9 +6,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from thaw_core.errors import InputError
-from thaw_core.io.columns import other_item_columns
+from thaw_core.io.readers.columns import other_item_columns
+from thaw_core.io.sources import Source
 from thaw_core.settings import Ingest
-from thaw_core.sources import Source
 
 _CLEAR_LEAD = 20
 

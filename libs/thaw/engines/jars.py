@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from thaw.engines import spark
-from thaw.machine import cache_folder
+from thaw.runtime.machine import cache_folder
 from thaw_core.errors import InputError
 
 # Left to itself, Ivy also asks a second repository.

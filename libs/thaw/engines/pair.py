@@ -4,24 +4,22 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from thaw.engines import jars, ray, spark
-from thaw.engines.process import Engine, Environment, inherited, started
-from thaw.machine import cache_folder
-from thaw.stages import STAGES
-from thaw.workspace import Workspace
-from thaw_core.hashing import digest
+from thaw.engines.process import DriverProcess, Environment, inherited, started
+from thaw.runtime.machine import cache_folder
+from thaw.runtime.workspace import Workspace
+from thaw_core.data.hashing import digest
 from thaw_core.settings import Resources
-from thaw_core.tasks import Task
+from thaw_core.stages.driver import implementation
+from thaw_core.stages.specs import STAGES
+from thaw_core.stages.task import Task
 
 PACKAGES = {"spark": "thaw_jobs", "ray": "thaw_workers"}
-_LONG = ("judge", "train", "tune")
-"""While these run, a Spark cluster gets its executors back."""
 
 
-class Engines(ExitStack):
+class Executor(ExitStack):
     def __init__(
         self,
         workspace: Workspace,
@@ -32,31 +30,31 @@ class Engines(ExitStack):
         super().__init__()
         self.workspace, self.resources, self.say = workspace, resources, say
         self.input_bytes = input_bytes
-        self.running: dict[str, Engine] = {}
+        self.running: dict[str, DriverProcess] = {}
         self._endings = {name: self.enter_context(ExitStack()) for name in PACKAGES}
 
     def check(self, stages: Iterable[str]) -> None:
         """Refuse now a cluster that is out of reach, and not when its first stage comes."""
-        needed = {STAGES[stage].engine for stage in stages}
+        needed = {STAGES[stage] for stage in stages}
         if "spark" in needed:
             spark.require_master(self.resources)
         if "ray" in needed:
             ray.require_cluster(self.resources)
 
     def run(self, tasks: list[Task], tick: Callable[[], None]) -> None:
-        stage = STAGES[tasks[0].stage]
-        if stage.engine == "none":
+        kind = type(tasks[0])
+        if kind.engine == "none":
             for task in tasks:
-                import_module(f"{stage.package}.{task.stage}").run(task, self.workspace)
+                implementation("thaw", kind)(task, self.workspace)
             return
-        if tasks[0].stage in _LONG and self.resources.spark_master:
+        if kind.is_long and self.resources.spark_master:
             self.running.pop("spark", None)
             self._endings["spark"].close()
-        if stage.engine not in self.running:
-            self.running[stage.engine] = self._start(stage.engine, self._endings[stage.engine])
-        self.running[stage.engine].run(tasks, tick)
+        if kind.engine not in self.running:
+            self.running[kind.engine] = self._start(kind.engine, self._endings[kind.engine])
+        self.running[kind.engine].run(tasks, tick)
 
-    def _start(self, name: str, ending: ExitStack) -> Engine:
+    def _start(self, name: str, ending: ExitStack) -> DriverProcess:
         resources, workspace, package = self.resources, self.workspace, PACKAGES[name]
         environment: Callable[[Path], Environment]
         if name == "spark":
@@ -89,12 +87,12 @@ class Engines(ExitStack):
         return local
 
 
-class Submitted(Engines):
+class SubmittedExecutor(Executor):
     """The engine that this process was submitted to. Its log is the submitter's."""
 
     def check(self, stages: Iterable[str]) -> None:
         """The submitter has reached it."""
 
-    def _start(self, name: str, ending: ExitStack) -> Engine:
+    def _start(self, name: str, ending: ExitStack) -> DriverProcess:
         given = ray.within_a_job() if name == "ray" else inherited()
         return ending.enter_context(started(PACKAGES[name], lambda _: given, None, is_guest=True))

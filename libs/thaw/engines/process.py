@@ -20,17 +20,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
-from thaw_core.driver import STOP_SECONDS, TASKS, TEMP_VARIABLE, Reply
 from thaw_core.errors import InputError, StageError
-from thaw_core.processes import end_session
-from thaw_core.tasks import Task
+from thaw_core.stages.driver import STOP_SECONDS, TEMP_VARIABLE, DriverReply, dump_tasks
+from thaw_core.stages.processes import end_session
+from thaw_core.stages.task import Task
 
 Environment = dict[str, str]
 FULL_DISK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Engine:
+class DriverProcess:
     process: subprocess.Popen[bytes]
     log: Path | None
     temp: Path
@@ -40,12 +40,14 @@ class Engine:
         requests, replies = self.process.stdin, self.process.stdout
         assert requests and replies
         with suppress(BrokenPipeError):
-            requests.write(TASKS.dump_json(tasks) + b"\n")
+            requests.write(dump_tasks(tasks) + b"\n")
             requests.flush()
         while not select.select([replies], [], [], 0.5)[0]:
             tick()
         line = replies.readline()
-        reply = Reply.model_validate_json(line) if line else Reply(error="its driver died")
+        reply = (
+            DriverReply.model_validate_json(line) if line else DriverReply(error="its driver died")
+        )
         if reply.error:
             self._require_space(tasks[0], reply.error)
         if reply.is_input_error:
@@ -69,7 +71,7 @@ class Engine:
 @contextmanager
 def started(
     package: str, environment: Callable[[Path], Environment], log: Path | None, is_guest: bool
-) -> Iterator[Engine]:
+) -> Iterator[DriverProcess]:
     """Start `python -m package`. `environment` is given a private temporary folder.
 
     A guest of a cluster gets time to take its leave. With no `log`, it prints where this does.
@@ -91,7 +93,7 @@ def started(
             start_new_session=True,
         )
         try:
-            yield Engine(process, log, Path(temp))
+            yield DriverProcess(process, log, Path(temp))
         finally:
             try:
                 with suppress(BrokenPipeError, subprocess.TimeoutExpired):

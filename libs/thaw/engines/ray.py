@@ -18,7 +18,7 @@ from thaw.engines.process import (
     require_listening,
     source_folders,
 )
-from thaw.machine import cores, gpus
+from thaw.runtime.machine import cores, gpus
 from thaw_core.errors import InputError
 from thaw_core.settings import Resources
 

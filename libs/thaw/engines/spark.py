@@ -16,10 +16,10 @@ from thaw.engines.process import (
     require_listening,
     source_folders,
 )
-from thaw.machine import cores
+from thaw.runtime.machine import cores
 from thaw_core.errors import InputError
+from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Resources
-from thaw_core.storage import StoredPath
 
 MIN_JAVA = 17
 SMALL_INPUT_BYTES = 2 * 10**7

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from thaw import hub, inputs, session
-from thaw.chains import Pin, unpinned
 from thaw.config import Values
-from thaw.plan import Basis, Command, Plan
+from thaw.pipelines.builder import Pin, unpinned
+from thaw.pipelines.serving import recommend_plan, refresh_plan
+from thaw.runtime import hub, inputs, session
+from thaw.runtime.plan import BaseSnapshot, Command, Plan
+from thaw.runtime.workspace import Workspace
 from thaw.serving import inheriting, retention
-from thaw.serving.plans import recommend_plan, refresh_plan
-from thaw.workspace import Workspace
-from thaw_core import tables
 from thaw_core.errors import InputError, StageError
-from thaw_core.runs import RUNS
+from thaw_core.io import tables
+from thaw_core.settings.runs import RUNS
 
 Location = str | Path
 
@@ -38,7 +38,7 @@ def recommend(
     if fit and are_changes:
         settings = inheriting.for_changes(settings, fit)
     sources = inputs.describe(interactions, items, settings, out, are_changes)
-    with session.opened(out, quiet) as work:
+    with session.open_session(out, quiet) as work:
         if changes:
             work.display.say(changes)
         make = partial(recommend_plan, settings, sources, chosen)
@@ -55,7 +55,7 @@ def refresh(
     quiet: bool,
 ) -> tuple[str, ...]:
     Workspace.open(out).require_release()
-    with session.opened(out, quiet) as work:
+    with session.open_session(out, quiet) as work:
         fit = work.workspace.require_release().fit
         settings = inheriting.for_refresh(given, fit)
         sources = inputs.describe(interactions, items, settings, out, are_changes=True)
@@ -81,7 +81,7 @@ def _forget_failed_refit(workspace: Workspace) -> None:
 def _serve(
     work: session.Session,
     command: Command,
-    make: Callable[[Basis, Pin], Plan],
+    make: Callable[[BaseSnapshot, Pin], Plan],
     given_now: datetime | None,
 ) -> tuple[str, ...]:
     """Run a command's plan, and clear up after it, also if it is refused or fails."""
@@ -100,20 +100,22 @@ def _serve(
 def _basis(
     workspace: Workspace,
     command: Command,
-    make: Callable[[Basis, Pin], Plan],
+    make: Callable[[BaseSnapshot, Pin], Plan],
     given_now: datetime | None,
-) -> Basis:
+) -> BaseSnapshot:
     """A command that is repeated keeps its basis, so that it finds its steps up to date."""
     release, last = workspace.release, workspace.plan(command)
-    basis = Basis(earlier=release.tables if release else {}, now=given_now or datetime.now(UTC))
+    basis = BaseSnapshot(
+        earlier=release.tables if release else {}, now=given_now or datetime.now(UTC)
+    )
     if not last or not last.basis:
         return basis
     is_released = release and release.command == command
     earlier, then = last.basis.earlier if is_released else basis.earlier, last.basis.now
-    ingest = make(Basis(earlier=earlier, now=basis.now), unpinned).steps[0]
+    ingest = make(BaseSnapshot(earlier=earlier, now=basis.now), unpinned).steps[0]
     if workspace.states([ingest]) != ["done"]:
         return basis
     items, launch = tables.latest(workspace.table(ingest.outputs["items"])), pc.field("launched_at")
     launches = items and tables.dataset(items).count_rows((launch > then) & (launch <= basis.now))
     is_as_then = not launches and not given_now and not last.settings.serving.now
-    return Basis(earlier=earlier, now=then if is_as_then else basis.now)
+    return BaseSnapshot(earlier=earlier, now=then if is_as_then else basis.now)

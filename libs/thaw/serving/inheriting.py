@@ -7,15 +7,15 @@ from typing import Any
 import pyarrow.compute as pc
 
 from thaw.config import Values, flatten, settings_from
-from thaw.plan import VALIDATION
-from thaw.serving.manifest import Fit
-from thaw.serving.plans import Chosen
-from thaw.workspace import Workspace
-from thaw_core import tables
-from thaw_core.cards import Card
+from thaw.pipelines.serving import ValidationResult
+from thaw.runtime.plan import VALIDATION
+from thaw.runtime.workspace import Workspace
+from thaw.serving.manifest import ServingModel
 from thaw_core.errors import InputError
-from thaw_core.runs import RUNS
+from thaw_core.io import tables
+from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import GPU_PROFILE, Settings
+from thaw_core.settings.runs import RUNS
 
 _FIXED_BY_THE_MODEL = ("seed", "runs", "events", "split", "embed", "train")
 _ONLY_FOR_BACKTESTS = {"split.cut": None, "split.user_share": 1.0}
@@ -32,8 +32,8 @@ _GO_WITH = {
 
 
 def for_recommend(
-    given: Values, backtest: str | Path | None, fit: Fit | None
-) -> tuple[Settings, Chosen | None]:
+    given: Values, backtest: str | Path | None, fit: ServingModel | None
+) -> tuple[Settings, ValidationResult | None]:
     """The settings of the folder's last fit, overridden by a backtest's and then by those given."""
     workspace = Workspace.open(backtest) if backtest else None
     base = _values(fit.settings, _OF_ONE_COMMAND) if fit else {}
@@ -57,12 +57,12 @@ def for_recommend(
             f"The backtest in {backtest} has no run {name}: add it there, or set runs."
         )
     model = f"{VALIDATION}runs/{name}/model"
-    choice = Card.read(workspace.current(model)).choice if RUNS[name].is_trained else None
+    choice = ModelMetadata.read(workspace.current(model)).choice if RUNS[name].is_trained else None
     curve = tables.read(workspace.current(f"{VALIDATION}curves"), where=pc.field("run") == name)
-    return settings, Chosen(choice, curve.to_pylist())
+    return settings, ValidationResult(choice, curve.to_pylist())
 
 
-def for_refresh(given: Values, fit: Fit) -> Settings:
+def for_refresh(given: Values, fit: ServingModel) -> Settings:
     """What is given holds for this refresh alone."""
     settings = _served(_overridden(_values(fit.settings, _OF_ONE_COMMAND), given))
     if changed := [
@@ -75,7 +75,7 @@ def for_refresh(given: Values, fit: Fit) -> Settings:
     return for_changes(settings, fit).model_copy(update={"embed": fit.embed})
 
 
-def for_changes(settings: Settings, fit: Fit) -> Settings:
+def for_changes(settings: Settings, fit: ServingModel) -> Settings:
     """Files that add to the released log are read with the event roles that it was read with."""
     events = fit.settings.events.model_copy(update={"targets": fit.targets})
     if settings.events not in (events, fit.settings.events):

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from thaw.runtime.workspace import Workspace
 from thaw.serving.manifest import Release
-from thaw.workspace import Workspace
-from thaw_core import tables
+from thaw_core.data.arrays import positions_in
+from thaw_core.data.catalog import Catalog
+from thaw_core.data.ragged import Ragged
 from thaw_core.errors import InputError
-from thaw_core.exposure import Boost, cap_for
-from thaw_core.models import stored
-from thaw_core.models.catalog import Catalog
-from thaw_core.ragged import Ragged
-from thaw_core.runs import RUNS
-from thaw_core.schemas import positions_in
-from thaw_core.scorers import DotProduct
-from thaw_core.serving import Lister
-from thaw_core.topk import Ranker
+from thaw_core.io import tables
+from thaw_core.ranking.exposure import Boost, cap_for
+from thaw_core.ranking.recommendations import RecommendationBuilder
+from thaw_core.ranking.scorers import DotProduct
+from thaw_core.ranking.topk import Ranker
+from thaw_core.settings.runs import RUNS
+from thaw_core.store import models
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class Model:
         run, self._split = release.fit.run, release.fit.settings.split
         texts = tables.read(found["text_vectors"]) if RUNS[run].needs_text_vectors else None
         catalog = Catalog(tables.read(found["catalog"]).sort_by("item"), texts)
-        self._model = stored.load(run, found.get("model"), catalog)
+        self._model = models.load(run, found.get("model"), catalog)
         vectors = self._model.item_vectors().astype(np.float32)
         self._ranker = Ranker(vectors, catalog.is_cold, catalog.launches, DotProduct())
         self._item_of = {name: n for n, name in enumerate(catalog.ids.to_pylist())}
         (published,) = tables.read(found["published"]).to_pylist()
-        self._lister, self._offset = Lister(catalog.rows), published["offset"]
+        self._lister, self._offset = RecommendationBuilder(catalog.rows), published["offset"]
         # Another release's only if a command was killed between its commits.
         behind = workspace.release_behind("fallback") or release
         self._fallback = self._lister if behind == release else _lister_of(workspace, behind)
@@ -107,8 +107,10 @@ class Model:
         return [Recommendation(**row) for row in rows.to_pylist()]
 
 
-def _lister_of(workspace: Workspace, release: Release) -> Lister:
-    return Lister(tables.read(workspace.snapshot(release.tables["catalog"])).sort_by("item"))
+def _lister_of(workspace: Workspace, release: Release) -> RecommendationBuilder:
+    return RecommendationBuilder(
+        tables.read(workspace.snapshot(release.tables["catalog"])).sort_by("item")
+    )
 
 
 def _listed(ids: Iterable[Any]) -> list[Any]:

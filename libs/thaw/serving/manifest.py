@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from thaw.plan import Command, TableRef
-from thaw_core.hashing import seed_of
+from thaw.runtime.plan import Command, TableRef
+from thaw_core.data.hashing import seed_of
+from thaw_core.format import FORMAT
 from thaw_core.settings import Embed, Settings
-from thaw_core.tasks import FORMAT
 
 PUBLIC = ("recommendations", "fallback", "item_vectors", "published")
 """The tables that Delta readers find under these names, in the order in which they change."""
@@ -18,7 +18,7 @@ LAST_MANIFEST = "release.json"
 """That of the last release whose every public table was committed."""
 
 
-class Fit(BaseModel):
+class ServingModel(BaseModel):
     """What `recommend` decided, and every refresh keeps."""
 
     run: str
@@ -37,7 +37,7 @@ class Release(BaseModel):
     id: str = ""
     """The fingerprint on its public tables. Format 1 has none."""
     command: Command
-    fit: Fit
+    fit: ServingModel
     last_event: datetime
     tables: dict[str, TableRef]
 

@@ -4,12 +4,12 @@ import re
 import time
 from contextlib import suppress
 
-from thaw.plan import Plan
+from thaw.runtime.plan import Plan
+from thaw.runtime.workspace import Workspace
 from thaw.serving.manifest import MANIFESTS, PUBLIC, RELEASED, Release
-from thaw.workspace import Workspace
-from thaw_core import tables
 from thaw_core.errors import InputError, StageError
-from thaw_core.storage import StoredPath
+from thaw_core.io import tables
+from thaw_core.io.storage import StoredPath
 
 LOG_BYTES = 2**22
 LOG_DAYS = 30
@@ -22,7 +22,7 @@ def clean(workspace: Workspace, plan: Plan, previous: Release | None) -> None:
     for name in plan.writers:
         snapshot = tables.latest(workspace.table(name))
         if snapshot and name in PUBLIC:  # others read these, so Delta's own retention holds
-            tables.opened(snapshot.path).vacuum(dry_run=False, full=True)
+            tables.open_table(snapshot.path).vacuum(dry_run=False, full=True)
         elif snapshot:
             _drop_other_files(StoredPath(snapshot.path), tables.file_names(snapshot))
     _drop_abandoned_scratch(workspace)
@@ -61,9 +61,7 @@ def _drop_abandoned_scratch(workspace: Workspace) -> None:
     for plan in workspace.stored_plans().values() if abandoned else ():
         for step in plan.steps:
             with suppress(InputError, StageError):  # its inputs are not there
-                abandoned.discard(
-                    StoredPath(workspace.task(step, plan.settings.resources).scratch).name
-                )
+                abandoned.discard(workspace.scratch_of(step, workspace.input_heads(step)).name)
     for name in abandoned:
         (workspace.scratch / name).remove_folder()
 

@@ -1,1 +1,1 @@
-"""Reading the log and the catalog. Each row is kept or given a reason, and no engine is needed."""
+"""Paths, Delta tables, and the users' input files."""

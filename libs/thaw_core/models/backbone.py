@@ -42,7 +42,7 @@ class BaseBackbone(nn.Module, ABC):
         return (queries * targets).sum(-1)
 
     def scorer_parameters(self) -> dict[str, Tensor]:
-        """What `thaw_core.scorers` needs to compute `scores` without torch."""
+        """What `thaw_core.ranking.scorers` needs to compute `scores` without torch."""
         return {}
 
     def queries(self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]) -> Tensor:

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from thaw_core.models.catalog import Catalog
+from thaw_core.data.catalog import Catalog
+from thaw_core.data.ragged import Ragged
 from thaw_core.models.recommender import Recommender
 from thaw_core.models.signals import SIGNALS, Signal
-from thaw_core.ragged import Ragged
 
 Weights = dict[str, tuple[float, float]]
 """For each signal, its weight for warm items and for cold items."""

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from thaw_core.data.arrays import to_lists
+from thaw_core.data.ragged import Ragged
+from thaw_core.data.schemas import QUERY_VECTORS, SCORER
 from thaw_core.models.recommender import Recommender
-from thaw_core.ragged import Ragged
-from thaw_core.schemas import QUERY_VECTORS, SCORER, to_lists
 
 ITEMS_PER_PART = 2**15
 

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from thaw_core.models.catalog import Catalog
+from thaw_core.data.arrays import positions_in
+from thaw_core.data.catalog import Catalog
+from thaw_core.features.words import bags
 from thaw_core.models.lookup import Lookup
-from thaw_core.models.words import bags
-from thaw_core.schemas import positions_in
 
 PRETEND_COLD = 0.3
 """The share of a step's items that lose their shift, so their events teach the cold path."""

@@ -13,7 +13,7 @@ from thaw_core.settings import Train
 FIRST, SECOND = 32, 16
 
 
-class Backbone(BaseBackbone):
+class NeuMF(BaseBackbone):
     """Half of each embedding feeds each branch. Vectors are [product branch | first MLP layer]."""
 
     reads_history = False

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from thaw_core.models.catalog import Catalog
-from thaw_core.ragged import Ragged
+from thaw_core.data.catalog import Catalog
+from thaw_core.data.ragged import Ragged
 
 DECAY = 0.8
 """Each step back in a history counts this much of the step after it."""
@@ -25,7 +25,7 @@ class Recommender(ABC):
         """[queries, d]. A history is oldest first, and not empty."""
 
     def scorer_parameters(self) -> dict[str, NDArray]:
-        """For `thaw_core.scorers.scorer_from`. With none, a score is the dot product."""
+        """For `thaw_core.ranking.scorers.scorer_from`. With none, a score is the dot product."""
         return {}
 
     def falls_back(self, users: list[str]) -> NDArray[np.bool_]:

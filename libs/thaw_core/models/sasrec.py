@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from thaw_core.kernels import dropout
+from thaw_core.data.ragged import Ragged
+from thaw_core.hardware.kernels import dropout
 from thaw_core.models.backbone import BaseBackbone
 from thaw_core.models.items import ItemEncoder
 from thaw_core.models.recommender import DECAY
-from thaw_core.ragged import Ragged
 from thaw_core.settings import Train
 
 HEADS, TEMPERATURE = 2, 0.1
 _LENGTH_CLASSES = (4, 10, 24, 64, 160, 400)
 
 
-class Backbone(BaseBackbone):
+class SASRec(BaseBackbone):
     def __init__(self, items: ItemEncoder, users: int, max_history: int, settings: Train) -> None:
         super().__init__(items, users, max_history, settings)
         width, self.dropout = settings.width, settings.dropout or 0

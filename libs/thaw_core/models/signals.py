@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from thaw_core.models.catalog import Catalog
+from thaw_core.data.arrays import users_of
+from thaw_core.data.catalog import Catalog
+from thaw_core.data.ragged import Ragged
+from thaw_core.features.words import sketch, smooth_idf, texts_having, word_counts
 from thaw_core.models.recommender import Recommender, SimilarToHistory, recency_weights
-from thaw_core.models.words import sketch, smooth_idf, texts_having, word_counts
-from thaw_core.ragged import Ragged
-from thaw_core.schemas import users_of
 
 
 class Signal(BaseModel, extra="forbid"):

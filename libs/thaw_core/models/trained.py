@@ -1,7 +1,6 @@
 """A backbone as a recommender."""
 
 from functools import cached_property
-from importlib import import_module
 
 import numpy as np
 import torch
@@ -9,14 +8,16 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from torch import Tensor
 
+from thaw_core.data.arrays import positions_in
+from thaw_core.data.catalog import Catalog
+from thaw_core.data.ragged import Ragged
 from thaw_core.models.backbone import BaseBackbone
-from thaw_core.models.catalog import Catalog
 from thaw_core.models.items import IdItems, ItemEncoder, TextItems, WordItems
+from thaw_core.models.neumf import NeuMF
 from thaw_core.models.recommender import Popular, Recommender
-from thaw_core.ragged import Ragged
-from thaw_core.runs import Run
-from thaw_core.schemas import positions_in
+from thaw_core.models.sasrec import SASRec
 from thaw_core.settings import Train
+from thaw_core.settings.runs import Run
 
 _BATCH = 512
 
@@ -30,7 +31,7 @@ class Vocabulary(BaseModel):
 
 
 def backbone_class(run: Run) -> type[BaseBackbone]:
-    return import_module(f"thaw_core.models.{run.model}").Backbone
+    return {"sasrec": SASRec, "neumf": NeuMF}[run.model]
 
 
 def new_backbone(

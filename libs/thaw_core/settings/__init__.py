@@ -5,19 +5,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from thaw_core.runs import RUNS
 from thaw_core.settings.ingest import PURCHASES, Columns, Events, Ingest
 from thaw_core.settings.judging import Audit, Judge, Sample
+from thaw_core.settings.methods import Method
 from thaw_core.settings.recommending import Embed, Exposure, Serving, Split, Train
 from thaw_core.settings.resources import Resources
+from thaw_core.settings.runs import RUNS
 from thaw_core.settings.section import Section, Seed
 from thaw_core.settings.similar import Backbone, Review, Similar, Tune
-from thaw_core.similar.methods import Method
 
 __all__ = [
     "CUTOFFS",
     "GPU_PROFILE",
     "LIST_LENGTH",
+    "NOT_OF_A_BACKTEST",
     "PURCHASES",
     "QUERIES_PER_BATCH",
     "Audit",
@@ -42,6 +43,8 @@ __all__ = [
 LIST_LENGTH = 50
 CUTOFFS = (5, 10, 50)
 QUERIES_PER_BATCH = 16
+NOT_OF_A_BACKTEST = ("resources", "methods", "similar", "backbone", "tune", "review")
+"""No figure of a backtest depends on these sections."""
 
 
 class Settings(Section):

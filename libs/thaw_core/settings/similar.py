@@ -6,8 +6,8 @@ from pydantic import Field, model_validator
 
 from thaw_core.errors import InputError
 from thaw_core.settings.bounds import Name, at_most
+from thaw_core.settings.methods import Method, Way
 from thaw_core.settings.section import Section, Share
-from thaw_core.similar.methods import Method, Way
 
 
 class Similar(Section):

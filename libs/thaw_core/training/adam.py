@@ -22,7 +22,7 @@ _SETTLED, _TERMS = 20_000, 256
 """After so many steps bias correction is over, and after so many terms the series."""
 
 
-class DeferringAdam(torch.optim.Adam):
+class LazyAdam(torch.optim.Adam):
     """Call `settle` before the model's tables are read as a whole, or this state is saved."""
 
     def __init__(self, model: nn.Module, rate: float) -> None:

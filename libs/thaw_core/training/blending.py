@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
+from thaw_core.data.arrays import to_micros
+from thaw_core.data.seen import SeenSoFar
 from thaw_core.models.blend import PRIOR, Signals, Weights
-from thaw_core.schemas import to_micros
-from thaw_core.seen import SeenSoFar
 from thaw_core.training.validation import Validation
 
 NEGATIVES = 192

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from thaw_core.storage import StoredPath
+from thaw_core.io.storage import StoredPath
 
 Weights = dict[str, Tensor]
 

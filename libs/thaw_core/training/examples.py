@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from thaw_core.hashing import rehash
-from thaw_core.models.catalog import Catalog
+from thaw_core.data.arrays import positions_in
+from thaw_core.data.catalog import Catalog
+from thaw_core.data.hashing import rehash
+from thaw_core.data.ragged import Ragged
 from thaw_core.models.trained import Vocabulary, backbone_class
-from thaw_core.ragged import Ragged
-from thaw_core.runs import Run
-from thaw_core.schemas import positions_in
+from thaw_core.settings.runs import Run
 
 RECENCY_HALF_LIFE = 2.0
 """In median ages. `default` weighs an event this much older half as much."""
 
 
 @dataclass(frozen=True)
-class Events:
+class TrainingEvents:
     """Pieces of users' timelines. After `inputs[n]` came `targets[n]`."""
 
     keys: NDArray[np.int64]
@@ -55,7 +55,7 @@ class Events:
 
 
 @dataclass(frozen=True)
-class Pairs:
+class PreferencePairs:
     """The judge's preferences: after this history, `a` beats `b` with this probability."""
 
     keys: NDArray[np.int64]
@@ -105,7 +105,7 @@ class Pairs:
         )
 
 
-def deal(keys: NDArray[np.int64], steps: int, *salt: object) -> Ragged:
+def assign_batches(keys: NDArray[np.int64], steps: int, *salt: object) -> Ragged:
     """The rows of each step. A row's hash picks its step, whichever worker holds the row."""
     step = rehash(keys, *salt) % steps
     return Ragged.of(np.argsort(step, kind="stable"), np.bincount(step, minlength=steps))

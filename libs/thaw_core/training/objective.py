@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from thaw_core.devices import has_bfloat16
-from thaw_core.hashing import rehash
+from thaw_core.data.catalog import Catalog
+from thaw_core.data.hashing import rehash
+from thaw_core.hardware.devices import has_bfloat16
 from thaw_core.models.backbone import BaseBackbone
-from thaw_core.models.catalog import Catalog
 from thaw_core.settings import Train
-from thaw_core.training.examples import Events, Pairs, deal
+from thaw_core.training.distributed import DistributedContext
+from thaw_core.training.examples import PreferencePairs, TrainingEvents, assign_batches
 from thaw_core.training.losses import preference_loss, sampled_softmax
 from thaw_core.training.segments import Segments
-from thaw_core.training.team import Team
 
 MIN_STEPS = 16
 """A small log is still cut into this many steps, or an epoch would teach nothing."""
@@ -32,11 +32,11 @@ class Objective:
     def __init__(
         self,
         segments: Segments,
-        pairs: Pairs,
+        pairs: PreferencePairs,
         catalog: Catalog,
         settings: Train,
         seed: int,
-        team: Team,
+        team: DistributedContext,
     ) -> None:
         self.segments, self.pairs, self.settings, self.seed = segments, pairs, settings, seed
         sizes = [
@@ -61,11 +61,11 @@ class Objective:
         self, model: BaseBackbone, epoch: int, preference_weight: float, skipped: int = 0
     ) -> Iterator[Iterator[Tensor]]:
         """For each segment after the first `skipped`, the loss of each of its steps."""
-        pair_rows = deal(self.pairs.keys, self.steps, self.seed, epoch)
+        pair_rows = assign_batches(self.pairs.keys, self.steps, self.seed, epoch)
         firsts = np.cumsum(self.steps_of) - self.steps_of
 
-        def losses(segment: int, held: Events) -> Iterator[Tensor]:
-            event_rows = deal(held.keys, max(1, self.steps_of[segment]), self.seed, epoch)
+        def losses(segment: int, held: TrainingEvents) -> Iterator[Tensor]:
+            event_rows = assign_batches(held.keys, max(1, self.steps_of[segment]), self.seed, epoch)
             for n in range(self.steps_of[segment]):
                 step, events = int(firsts[segment] + n), held.take(event_rows[n])
                 pairs = self.pairs.take(pair_rows[step]) if preference_weight else None
@@ -78,9 +78,9 @@ class Objective:
     def _loss(
         self,
         model: BaseBackbone,
-        events: Events,
+        events: TrainingEvents,
         negatives: NDArray,
-        pairs: Pairs | None,
+        pairs: PreferencePairs | None,
         preference_weight: float,
     ) -> Tensor:
         loss = model.tensor(np.zeros((), np.float32)).requires_grad_()
@@ -93,14 +93,16 @@ class Objective:
                 loss = loss + summed * (preference_weight * self.steps / self.pair_count)
         return loss
 
-    def _negatives(self, events: Events, epoch: int, step: int) -> NDArray:
+    def _negatives(self, events: TrainingEvents, epoch: int, step: int) -> NDArray:
         """The same for all workers."""
         if self.settings.negatives == "in-batch":
             return self.team.union(events.targets.values)
         draws = rehash(np.arange(self.settings.negative_count), self.seed, epoch, step)
         return self.warm[draws % len(self.warm)]
 
-    def _event_loss(self, model: BaseBackbone, events: Events, negatives: NDArray) -> Tensor:
+    def _event_loss(
+        self, model: BaseBackbone, events: TrainingEvents, negatives: NDArray
+    ) -> Tensor:
         targets, is_in_batch = events.targets.values, self.settings.negatives == "in-batch"
         groups = events.inputs.values, negatives, targets[: 0 if is_in_batch else None]
         inputs, others, wanted = _item_vectors(model, *groups)
@@ -118,7 +120,7 @@ class Objective:
         return (losses * model.tensor(events.weights.values)).sum()
 
 
-def _pair_loss(model: BaseBackbone, pairs: Pairs) -> Tensor:
+def _pair_loss(model: BaseBackbone, pairs: PreferencePairs) -> Tensor:
     history, a, b = _item_vectors(model, pairs.histories.values, pairs.a, pairs.b)
     queries = model.queries(model.tensor(pairs.users), history, pairs.histories.lengths)
     score_a, score_b = (model.paired_scores(queries, model.targets(item)) for item in (a, b))

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thaw_core import tables
-from thaw_core.hashing import rehash
-from thaw_core.tasks import Snapshot
-from thaw_core.training.examples import Events
-from thaw_core.training.team import Team
+from thaw_core.data.hashing import rehash
+from thaw_core.io import tables
+from thaw_core.io.tables import Snapshot
+from thaw_core.training.distributed import DistributedContext
+from thaw_core.training.examples import TrainingEvents
 
 SEGMENT_EVENTS = 2**23
 """A segment would have this many events if every sequence had its full length."""
@@ -22,18 +22,22 @@ SEGMENT_EVENTS = 2**23
 
 class Segments:
     def __init__(
-        self, sequences: Snapshot, length: int, parse: Callable[[pa.Table], Events], team: Team
+        self,
+        sequences: Snapshot,
+        length: int,
+        parse: Callable[[pa.Table], TrainingEvents],
+        team: DistributedContext,
     ) -> None:
         self.sequences, self.parse, self.team = sequences, parse, team
         self.count = tables.dataset(sequences).count_rows() * length // SEGMENT_EVENTS + 1
-        self._only: list[Events] = []
+        self._only: list[TrainingEvents] = []
         if self.count == 1:
             self._only = list(self.read([0]))
 
     def order(self, *salt: object) -> list[int]:
         return np.argsort(rehash(np.arange(self.count), *salt)).tolist()
 
-    def read(self, numbers: Sequence[int]) -> Iterator[Events]:
+    def read(self, numbers: Sequence[int]) -> Iterator[TrainingEvents]:
         """This worker's events of each of these segments."""
         if self._only:
             return iter(self._only * len(numbers))

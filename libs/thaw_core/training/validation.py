@@ -6,18 +6,18 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thaw_core import tables
-from thaw_core.exposure import Boost, Mixer, boost_for
-from thaw_core.metrics import discounts, ranks_in
-from thaw_core.models.catalog import Catalog
+from thaw_core.data.arrays import to_micros
+from thaw_core.data.catalog import Catalog
+from thaw_core.data.ragged import Ragged
+from thaw_core.data.seen import MOMENT_ORDER, SeenSoFar
+from thaw_core.evaluation.metrics import discounts, ranks_in
+from thaw_core.io import tables
+from thaw_core.io.tables import Snapshot
 from thaw_core.models.recommender import Recommender
-from thaw_core.ragged import Ragged
-from thaw_core.schemas import to_micros
-from thaw_core.scorers import scorer_from
-from thaw_core.seen import MOMENT_ORDER, SeenSoFar
+from thaw_core.ranking.exposure import Boost, ExposureReranker, boost_for
+from thaw_core.ranking.scorers import scorer_from
+from thaw_core.ranking.topk import Ranker
 from thaw_core.settings import LIST_LENGTH
-from thaw_core.tasks import Snapshot
-from thaw_core.topk import Ranker
 
 MOMENTS = 5000
 COMPARISON_LEVEL = 0.2
@@ -70,5 +70,5 @@ class Validation:
             LIST_LENGTH,
         )
         boost = boost_for(COMPARISON_LEVEL, warm, cold) if controls_exposure else Boost()
-        lists, _ = Mixer(warm, cold).lists(boost)
+        lists, _ = ExposureReranker(warm, cold).lists(boost)
         return float(discounts(ranks_in(lists, self.targets)).mean())

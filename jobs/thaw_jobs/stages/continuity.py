@@ -1,0 +1,74 @@
+"""Continuity: how a command's log follows on from that of the published lists.
+
+It finds the log's real end, a gap since the last refresh, and the events that a refit would lose.
+"""
+
+from datetime import UTC, datetime
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from thaw_core.errors import InputError
+from thaw_core.stages.specs.preparing import ContinuityTask
+from thaw_jobs import delta
+from thaw_jobs.timeline import Span, as_datetime
+
+DAY = 86400 * 10**6
+GAP_SPACINGS = 10
+"""A gap is longer than a day, and than this many times the mean time between events."""
+
+
+def run(spark: SparkSession, task: ContinuityTask) -> None:
+    now = task.params.now or datetime.now(UTC)
+    events = delta.read(spark, task.inputs.interactions)
+    span = Span.of(events, now)
+    counts = {"last event": span.last, "events in the future": span.future}
+    if task.inputs.earlier:
+        earlier = delta.read(spark, task.inputs.earlier)
+        if task.params.log == "changes":
+            counts |= gap(events, span, Span.of(earlier, now))
+        else:
+            counts |= losses(events, span, earlier, now, task.params.log == "whole")
+    task.outputs.continuity.write_counts(counts)
+
+
+def gap(events: DataFrame, span: Span, earlier: Span) -> dict[str, int]:
+    """The time between the earlier log's end and the next event, if that is unusually long."""
+    usual = max(DAY, GAP_SPACINGS * (earlier.last - earlier.first) / earlier.count)
+    if span.last - earlier.last <= usual:
+        return {}
+    micros = F.unix_micros("timestamp")
+    resumed = events.where(micros > earlier.last).agg(F.min(micros)).collect()[0][0]
+    return {"gap from": earlier.last, "gap to": resumed} if resumed - earlier.last > usual else {}
+
+
+def losses(
+    events: DataFrame, span: Span, earlier: DataFrame, now: datetime, may_be_older: bool
+) -> dict[str, int]:
+    """Count the earlier events that the log lacks, and raise if that is because it is older.
+
+    A user whom the log leaves out although they were active before its end was removed on purpose.
+    """
+    micros = F.unix_micros("timestamp")
+    by_user = (
+        earlier.join(events, ["user_id", "item_id", "timestamp"], "anti")
+        .groupBy("user_id")
+        .agg(
+            F.count("*").alias("lost"),
+            F.count_if((micros > span.last) & (F.col("timestamp") <= now)).alias("later"),
+            (F.min(micros) <= span.last).alias("was_active"),
+        )
+        .join(events.select("user_id", F.lit(True).alias("stays")).distinct(), "user_id", "left")
+    )
+    is_removed = F.col("was_active") & F.col("stays").isNull()
+    lost, later = by_user.agg(F.sum("lost"), F.sum(F.when(~is_removed, F.col("later")))).collect()[
+        0
+    ]
+    if later and not may_be_older:
+        raise InputError(
+            f"The log ends at {as_datetime(span.last):%Y-%m-%d %H:%M:%S}, and the folder holds "
+            f"{later:,} later events that a fit on it would lose: give the whole log, or set "
+            "serving.log=changes to add this one to the folder's, or serving.log=whole to drop "
+            "them."
+        )
+    return {"dropped events": lost or 0}

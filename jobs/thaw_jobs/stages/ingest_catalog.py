@@ -1,0 +1,12 @@
+"""Ingest for `similar` and `agreement`, which have a catalog and no log."""
+
+from pyspark.sql import SparkSession
+
+from thaw_core.stages.specs.preparing import IngestCatalogTask
+from thaw_jobs.ingest import catalog
+from thaw_jobs.ingest.ingestion import Ingestion
+
+
+def run(spark: SparkSession, task: IngestCatalogTask) -> None:
+    ingestion = Ingestion(spark, task)
+    ingestion.finish(catalog.listed(ingestion.read_catalog()))

@@ -1,0 +1,84 @@
+"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+
+from collections.abc import Iterable
+from time import monotonic
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from thaw_core.stages import progress
+
+_LOG_EVERY_SECONDS = 30
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Display:
+    def __init__(self, quiet: bool = False) -> None:
+        self.console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False)
+        self.bars = Progress(
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[state]}", markup=False),
+            console=self.console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not self.console.is_terminal,
+        )
+
+    def __enter__(self) -> Self:
+        self.bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.bars.disable:
+            self.bars.stop()
+
+    def say(self, text: str, style: str | None = None) -> None:
+        self.console.print(text, style=style, soft_wrap=True)
+
+    def skipped(self, label: str) -> None:
+        self.say(f"{label}: up to date, skipped", "dim")
+
+    def begin(self, label: str) -> None:
+        self.label, self.logged = label, monotonic()
+        self.bar = self.bars.add_task(label, total=None, state="")
+        self.origin: tuple[float, progress.Progress] | None = None
+        self.last: tuple[float, progress.Progress] | None = None
+
+    def update(self, latest: progress.Progress | None) -> None:
+        now, state = monotonic(), latest.detail if latest else ""
+        if latest and latest.total:
+            state = f"{latest.done / latest.total:.0%} {state}".strip()
+            if (left := self._seconds_left(now, latest)) is not None:
+                state += f", {duration(left)} left"
+            self.bars.update(self.bar, total=latest.total, completed=latest.done)
+        self.bars.update(self.bar, state=state)
+        if self.bars.disable and now - self.logged > _LOG_EVERY_SECONDS:
+            self.logged = now
+            self.say(f"{self.label}: {state or 'running'}")
+
+    def finish(self, seconds: float, notes: Iterable[str]) -> None:
+        self.bars.remove_task(self.bar)
+        self.say(f"{self.label}: done in {duration(seconds)}")
+        for note in notes:
+            self.say(f"  {note}", "cyan")
+
+    def _seconds_left(self, now: float, latest: progress.Progress) -> float | None:
+        """By the pace since this count was first seen, which leaves out loading and resuming."""
+        if self.origin is None or self.origin[1].total != latest.total:
+            self.origin = now, latest
+        if self.last is None or self.last[1] != latest:
+            self.last = now, latest
+        (began, first), (changed, _) = self.origin, self.last
+        if latest.done <= first.done:
+            return None
+        pace = (changed - began) / (latest.done - first.done)
+        return max(0, pace * (latest.total - latest.done) - (now - changed))

@@ -1,0 +1,286 @@
+"""Build a plan from typed tasks. The pipelines of all commands are made of these pieces."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from thaw.runtime.plan import VALIDATION, Plan, Step
+from thaw_core.models.metadata import Hyperparameters
+from thaw_core.settings import Judge, Settings
+from thaw_core.settings.runs import RUNS
+from thaw_core.stages import tables as t
+from thaw_core.stages.specs.preparing import EmbedTask, IngestTask, ServingIngest, SplitTask
+from thaw_core.stages.specs.ranking import EncodeTask, EvaluateTask, RankTask
+from thaw_core.stages.specs.training import (
+    AuditedJudge,
+    AuditTask,
+    JudgeTask,
+    QuestionShape,
+    QuestionsTask,
+    SampleTask,
+    TrainTask,
+)
+from thaw_core.stages.task import Task, TaskParams, TaskTables
+
+Pin = Callable[[Settings], Settings]
+"""Gives the pretrained models their exact revisions."""
+AnyTask = TypeVar("AnyTask", bound=Task)
+
+
+def unpinned(settings: Settings) -> Settings:
+    return settings
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The ingested log, and its items' text vectors if any run needs them."""
+
+    log: IngestTask.Outputs
+    text_vectors: t.TextVectorsTable | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One split's trained models by run, and their figures."""
+
+    models: dict[str, t.ModelTable]
+    figures: EvaluateTask.Outputs
+
+
+class PlanBuilder:
+    """Adds steps to a plan, under one set of settings. A step that the plan has is shared."""
+
+    def __init__(self, plan: Plan, settings: Settings, root: str = "") -> None:
+        self.plan, self.settings, self.root = plan, settings, root
+        self.runs = {name: RUNS[name] for name in settings.runs}
+        self.is_judged = any(run.labels for run in self.runs.values())
+
+    def add(
+        self, kind: type[AnyTask], folder: str, params: TaskParams, inputs: TaskTables
+    ) -> AnyTask:
+        """Add a step that writes its tables under `folder`, and give its task."""
+
+        def task_in(folder: str) -> AnyTask:
+            outputs = {name: {"path": folder + name} for name in kind.part("outputs").model_fields}
+            return kind.model_validate({"params": params, "inputs": inputs, "outputs": outputs})
+
+        step, place = (
+            Step.of(task_in(self.root + folder), self.root + folder),
+            {"folder", "outputs"},
+        )
+        for other in self.plan.steps:
+            if other.kind == step.kind and other.model_dump(exclude=place) == step.model_dump(
+                exclude=place
+            ):
+                return task_in(other.folder)
+        self.plan.steps.append(step)
+        return task_in(step.folder)
+
+    def finish(self) -> Plan:
+        """Order the steps: of those whose inputs are there, the earliest kind of task runs next."""
+        kinds, written = list(Task.kinds), set[str]()
+        waiting = sorted(self.plan.steps, key=lambda step: kinds.index(step.kind))
+        self.plan.steps = []
+        while waiting:
+            step = next(step for step in waiting if written.issuperset(step.inputs.values()))
+            waiting.remove(step)
+            self.plan.steps.append(step)
+            written.update(step.outputs.values())
+        return self.plan
+
+    def add_ingest(
+        self, serving: ServingIngest | None = None, earlier: IngestTask.Inputs | None = None
+    ) -> IngestTask.Outputs:
+        params = IngestTask.Params(
+            interactions=self.plan.sources["interactions"],
+            items=self.plan.sources.get("items"),
+            ingest=self.settings.ingest,
+            events=self.settings.events,
+            serving=serving,
+        )
+        nothing = IngestTask.Inputs(**dict.fromkeys(IngestTask.Inputs.model_fields))
+        return self.add(IngestTask, "", params, earlier or nothing).outputs
+
+    def add_embed(self, items: t.ItemsTable) -> t.TextVectorsTable:
+        params, inputs = EmbedTask.Params(embed=self.settings.embed), EmbedTask.Inputs(items=items)
+        return self.add(EmbedTask, "", params, inputs).outputs.text_vectors
+
+    def add_splits(
+        self, log: IngestTask.Outputs, is_serving: bool = False
+    ) -> tuple[SplitTask.Outputs, SplitTask.Outputs]:
+        """The main split, and its validation split. For serving, the main one has no test."""
+
+        def add_split(folder: str, served: t.CountsTable | None) -> SplitTask.Outputs:
+            params = SplitTask.Params(
+                split=self.settings.split,
+                seed=self.settings.seed,
+                is_final=True if is_serving and not served else None,
+                is_serving=True if is_serving and served else None,
+            )
+            inputs = SplitTask.Inputs(
+                interactions=log.interactions,
+                hidden=log.hidden,
+                guest_events=log.guest_events,
+                items=log.items,
+                served=served,
+            )
+            return self.add(SplitTask, folder, params, inputs).outputs
+
+        main = add_split("", None)
+        return main, add_split(VALIDATION, main.counts)
+
+    def add_audit(
+        self,
+        folder: str,
+        data: Dataset,
+        validation: SplitTask.Outputs,
+        main: SplitTask.Outputs,
+        pairs: int,
+        others: dict[str, tuple[Judge, int]] | None = None,
+    ) -> AuditTask.Outputs:
+        """`others` are more judges to audit, each on this many of the pairs."""
+        sample, seed = self.settings.sample, self.settings.seed
+        assert data.text_vectors
+
+        def queries(pairs: int) -> int:
+            return -(-pairs // (sample.candidates - 1))
+
+        shape = QuestionShape(candidates=sample.candidates, history=sample.history)
+        questions = self.add(
+            QuestionsTask,
+            f"{folder}auditing/",
+            QuestionsTask.Params(sample=shape, queries=queries(pairs), seed=seed),
+            QuestionsTask.Inputs(
+                interactions=data.log.interactions,
+                catalog=validation.catalog,
+                queries=validation.queries,
+            ),
+        ).outputs.questions
+        audited = {"llm": (self.settings.judge, pairs), **(others or {})}
+        judges = [
+            AuditedJudge(name=name, judge=judge, queries=queries(count))
+            for name, (judge, count) in audited.items()
+        ]
+        inputs = AuditTask.Inputs(
+            questions=questions,
+            catalog=validation.catalog,
+            text_vectors=data.text_vectors,
+            counts=validation.counts,
+            served=main.counts,
+        )
+        params = AuditTask.Params(judges=judges, sample=sample, seed=seed)
+        return self.add(AuditTask, folder, params, inputs).outputs
+
+    def add_judge(
+        self,
+        folder: str,
+        data: Dataset,
+        split: SplitTask.Outputs,
+        audit: AuditTask.Outputs,
+        chosen: t.ModelTable | None = None,
+    ) -> t.PreferencesTable:
+        settings = self.settings
+        assert data.text_vectors
+        pairs = self.add(
+            SampleTask,
+            folder,
+            SampleTask.Params(sample=settings.sample, seed=settings.seed),
+            SampleTask.Inputs(
+                interactions=data.log.interactions, catalog=split.catalog, counts=split.counts
+            ),
+        ).outputs.pairs
+        params = JudgeTask.Params(judge=settings.judge, required=settings.audit.required)
+        inputs = JudgeTask.Inputs(
+            pairs=pairs,
+            catalog=split.catalog,
+            text_vectors=data.text_vectors,
+            audit=audit.audit,
+            blend=audit.blend,
+            chosen=chosen,
+        )
+        return self.add(JudgeTask, folder, params, inputs).outputs.preferences
+
+    def add_train(
+        self,
+        folder: str,
+        name: str,
+        data: Dataset,
+        split: SplitTask.Outputs,
+        preferences: t.PreferencesTable | None,
+        chosen: t.ModelTable | Hyperparameters | None,
+    ) -> t.ModelTable:
+        """With no `chosen`, the step chooses its hyperparameters on the split's queries."""
+        run = RUNS[name]
+        params = TrainTask.Params(
+            run=name,
+            train=self.settings.train,
+            max_history=self.settings.split.max_history,
+            seed=self.settings.seed,
+            choice=chosen if isinstance(chosen, Hyperparameters) else None,
+        )
+        inputs = TrainTask.Inputs(
+            catalog=split.catalog,
+            text_vectors=data.text_vectors if run.needs_text_vectors else None,
+            sequences=split.sequences,
+            preferences=preferences if run.labels else None,
+            moments=None if chosen else split.moments,
+            chosen=chosen if isinstance(chosen, t.ModelTable) else None,
+        )
+        return self.add(TrainTask, f"{folder}runs/{name}/", params, inputs).outputs.model
+
+    def add_encode(
+        self,
+        folder: str,
+        name: str,
+        data: Dataset,
+        catalog: t.CatalogTable,
+        moments: t.MomentsTable,
+        model: t.ModelTable | None,
+    ) -> EncodeTask.Outputs:
+        inputs = EncodeTask.Inputs(
+            catalog=catalog,
+            text_vectors=data.text_vectors if RUNS[name].needs_text_vectors else None,
+            model=model,
+            moments=moments,
+        )
+        return self.add(EncodeTask, folder, EncodeTask.Params(run=name), inputs).outputs
+
+    def add_rank(
+        self,
+        folder: str,
+        vectors: EncodeTask.Outputs,
+        catalog: t.CatalogTable,
+        k: int | None = None,
+    ) -> t.ShortlistsTable:
+        inputs = RankTask.Inputs(**dict(vectors), catalog=catalog)
+        return self.add(RankTask, folder, RankTask.Params(k=k), inputs).outputs.shortlists
+
+    def add_evaluation(
+        self,
+        folder: str,
+        data: Dataset,
+        split: SplitTask.Outputs,
+        audit: AuditTask.Outputs | None,
+        validated: Evaluation | None,
+    ) -> Evaluation:
+        """From a split to its figures. With no `validated`, the split makes its own choices."""
+        preferences = self.add_judge(folder, data, split, audit) if audit else None
+        models, shortlists = {}, {}
+        for name, run in self.runs.items():
+            if run.is_trained:
+                chosen = validated.models[name] if validated else None
+                models[name] = self.add_train(folder, name, data, split, preferences, chosen)
+            place, model = f"{folder}runs/{name}/", models.get(name)
+            vectors = self.add_encode(place, name, data, split.catalog, split.moments, model)
+            shortlists[name] = self.add_rank(place, vectors, split.catalog)
+        settings = self.settings
+        params = EvaluateTask.Params(
+            runs=settings.runs, exposure=settings.exposure, seed=settings.seed
+        )
+        inputs = EvaluateTask.Inputs(
+            shortlists=shortlists,
+            catalog=split.catalog,
+            queries=split.queries,
+            validation_curves=validated.figures.curves if validated else None,
+        )
+        return Evaluation(models, self.add(EvaluateTask, folder, params, inputs).outputs)

@@ -1,0 +1,1 @@
+"""The two HTML reports: of a backtest, and of agreement with people's judgments."""

@@ -1,0 +1,1 @@
+"""Running a plan: the output folder, fingerprints, locks and pretrained models."""

@@ -1,1 +1,0 @@
-"""`similar`, `agreement` and `crowd`: their plans, and the stages that need no engine."""

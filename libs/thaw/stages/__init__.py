@@ -1,0 +1,1 @@
+"""The stages that need no engine. They run in the command's own process."""

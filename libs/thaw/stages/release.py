@@ -1,0 +1,66 @@
+"""Release: make the pending lists, and all that the next refresh builds on, the published ones."""
+
+from datetime import UTC, datetime
+
+import pyarrow.compute as pc
+
+from thaw.console.profiles import moment
+from thaw.runtime.workspace import Workspace
+from thaw.serving.manifest import Release, ServingModel
+from thaw.serving.release import keep, publish
+from thaw_core.errors import InputError
+from thaw_core.io import tables
+from thaw_core.io.tables import Snapshot
+from thaw_core.settings import PURCHASES, Settings
+from thaw_core.stages.specs.serving import ReleaseTask
+
+
+def run(task: ReleaseTask, workspace: Workspace) -> None:
+    before = workspace.release
+    if before:
+        old = workspace.snapshot(before.tables["published"])
+        _require_coverage(old, task.inputs.published, task.params.min_coverage)
+    kept = {name: keep(workspace, name, table) for name, table in task.inputs if table}
+    last_event = moment(task.inputs.continuity.read_counts()["last event"])
+    fit = ServingModel(**task.params.fit) if task.params.fit else _new_fit(task, last_event)
+    if before and all(before.tables.get(name) == kept.get(name) for name in ("model", "items")):
+        fit = fit.model_copy(update={"fitted_at": before.fit.fitted_at})
+    release = Release(
+        id=task.fingerprint,
+        command=task.params.command,
+        fit=fit,
+        last_event=last_event,
+        tables=kept,
+    )
+    publish(workspace, release)
+
+
+def _new_fit(task: ReleaseTask, last_event: datetime) -> ServingModel:
+    assert task.params.settings
+    settings, curve = Settings(**task.params.settings), task.params.curve
+    (name,) = settings.runs
+    if curve is None:
+        assert task.inputs.curves
+        curve = task.inputs.curves.read(where=pc.field("run") == name).to_pylist()
+    has_purchases = "target types" in task.inputs.profile.read_counts()
+    return ServingModel(
+        run=name,
+        settings=settings,
+        embed=task.params.encoder,
+        targets=settings.events.targets or (PURCHASES if has_purchases else None),
+        curve=curve,
+        fitted_at=datetime.now(UTC),
+        last_event=last_event,
+    )
+
+
+def _require_coverage(before: Snapshot, after: Snapshot, least: float) -> None:
+    """A catalog that is nearly all withdrawn still gives each user an item, so slots count too."""
+    (old,), (new,) = (tables.read(summary).to_pylist() for summary in (before, after))
+    expected = old["slots"] * min(1, new["k"] / old["k"])
+    if new["users"] < least * old["users"] or new["slots"] < least * expected:
+        raise InputError(
+            f"The new lists would give {new['users']:,} users {new['slots']:,} items, where the "
+            f"old ones give {old['users']:,} users {old['slots']:,}, so the old ones are kept: "
+            "check the files, or lower serving.min_coverage."
+        )

@@ -1,0 +1,1 @@
+"""In-memory data: the catalog, ragged arrays and hashing."""

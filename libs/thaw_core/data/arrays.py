@@ -1,0 +1,43 @@
+"""Arrow columns as NumPy arrays, and back."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+
+def to_matrix(column: pa.Array | pa.ChunkedArray) -> NDArray:
+    """A column of equally long lists, as [rows, length]."""
+    values = pc.list_flatten(column).to_numpy(zero_copy_only=False)
+    return values.reshape(len(column), -1 if len(column) else 0)
+
+
+def to_lists(matrix: NDArray) -> pa.ListArray:
+    offsets = np.arange(len(matrix) + 1) * matrix.shape[1]
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), matrix.ravel())
+
+
+def to_micros(column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
+    """Timestamps as microseconds. A missing one is earlier than any other."""
+    micros = column.cast(pa.int64()).fill_null(np.iinfo(np.int64).min)
+    return micros.to_numpy(zero_copy_only=False)
+
+
+def users_of(catalog: pa.Table) -> NDArray[np.int64]:
+    """How many users have an event on each item. A catalog of format 1 counted only events."""
+    return catalog["users" if "users" in catalog.column_names else "events"].to_numpy()
+
+
+def positions_in(
+    ids: pa.Array | pa.ChunkedArray | list[str], known: pa.Array | pa.ChunkedArray | list[str]
+) -> NDArray[np.int64]:
+    """The position of each id among the known ones, or -1."""
+    ids, known = (pa.array(x, pa.string()) if isinstance(x, list) else x for x in (ids, known))
+    found = pc.index_in(ids.cast(pa.string()), value_set=known.cast(pa.string()))
+    return found.fill_null(-1).to_numpy(zero_copy_only=False).astype(np.int64)
+
+
+def vectors_of(ids: pa.Array | pa.ChunkedArray, rows: pa.Table, column: str) -> NDArray:
+    """[ids, length], from rows with an `item_id`. An id that has no row gets zeros."""
+    padded = np.pad(to_matrix(rows[column]), ((0, 1), (0, 0 if len(rows) else 1)))
+    return padded[positions_in(ids, rows["item_id"])]

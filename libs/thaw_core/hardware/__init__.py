@@ -1,0 +1,1 @@
+"""CUDA devices, and faster CPU kernels."""

@@ -1,0 +1,111 @@
+"""Parquet and Delta. Only the columns that thaw uses are read, each file by its own schema."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from deltalake import QueryBuilder
+
+from thaw_core.errors import InputError
+from thaw_core.io import tables
+from thaw_core.io.locations import Location
+from thaw_core.io.readers.batches import BATCH_ROWS, Batch, as_string, as_strings, dig
+from thaw_core.io.readers.columns import DATE, numbered
+
+_TIMES = ("timestamp", DATE, "launched_at")
+_EXACT = ("user_id", "item_id", *_TIMES)
+_CAST_AS_THEY_ARE = (pa.string(), pa.large_string(), pa.string_view(), pa.int32(), pa.int64())
+_PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+"""What a Delta table may use while its rows are still just those of its files."""
+
+
+def paths_in(fields: Iterable[pa.Field]) -> dict[str, tuple[str, ...]]:
+    """The field names that lead to each column, nested ones too, by its dotted name."""
+    fields, paths = list(fields), dict[str, tuple[str, ...]]()
+    for name, field in zip(numbered([field.name for field in fields]), fields, strict=True):
+        paths[name] = (field.name,)
+        kind = getattr(field.type, "value_type", field.type)
+        if pa.types.is_struct(kind):
+            paths |= {f"{name}.{n}": (field.name, *path) for n, path in paths_in(kind).items()}
+    return paths
+
+
+def read_parquet(
+    location: Location, path: str, columns: dict[str, str], row_groups: Sequence[int] | None
+) -> Iterator[Batch]:
+    with location.open_seekable(path) as stream:
+        file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
+        paths = paths_in(file.schema_arrow)
+        wanted = {column: paths[name] for column, name in columns.items() if name in paths}
+        names = sorted({path[0] for path in wanted.values()})
+        before = range(row_groups[0] if row_groups else 0)
+        start = sum(file.metadata.row_group(n).num_rows for n in before)
+        rows = file.iter_batches(BATCH_ROWS, row_groups, names, use_threads=False)
+        yield from _batches(path, rows, wanted, start)
+
+
+def delta_names(location: Location) -> tuple[str, ...]:
+    return tuple(paths_in(pa.schema(tables.open_table(location.name).schema().to_arrow())))
+
+
+def delta_files(location: Location) -> dict[str, dict[str, str | None]] | None:
+    """List a table's current files with their partitions, or None if they are not its rows.
+
+    They are not where it has deletion vectors or renamed columns.
+    """
+    table = tables.open_table(location.name)
+    protocol, keys = table.protocol(), table.metadata().partition_columns
+    if protocol.min_reader_version == 2 or set(protocol.reader_features or ()) - _PLAIN_FEATURES:
+        return None
+    added = pa.table(table.get_add_actions(flatten=True))
+    files = {
+        unquote(row["path"]): {key: as_string(row[f"partition.{key}"]) for key in keys}
+        for row in added.select(["path", *(f"partition.{key}" for key in keys)]).to_pylist()
+    }
+    if any(":/" in name or name.startswith("/") for name in files):  # a shallow clone
+        return None
+    return {f"{location.base}/{name}": files[name] for name in sorted(files)}
+
+
+def read_delta(location: Location, columns: dict[str, str]) -> Iterator[Batch]:
+    """Scan a whole table through deltalake's own engine."""
+    table = tables.open_table(location.name)
+    paths = paths_in(pa.schema(table.schema().to_arrow()))
+    wanted = {column: paths[name] for column, name in columns.items()}
+    names = ", ".join({'"' + path[0].replace('"', '""') + '"' for path in wanted.values()})
+    rows = QueryBuilder().register("rows", table).execute(f"select {names} from rows")
+    return _batches(location.name, pa.RecordBatchReader.from_stream(rows), wanted, 0)
+
+
+def _batches(
+    file: str, batches: Iterable[pa.RecordBatch], paths: dict[str, tuple[str, ...]], start: int
+) -> Iterator[Batch]:
+    for rows in batches:
+        columns = {
+            column: _converted(file, column, path, rows.column(rows.schema.names.index(path[0])))
+            for column, path in paths.items()
+        }
+        lines = pa.array(np.arange(start, start := start + len(rows)) + 1)
+        yield Batch(columns, lines, pa.nulls(len(rows), pa.string()))
+
+
+def _converted(file: str, column: str, path: tuple[str, ...], values: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    kind = values.type
+    if column in _TIMES and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
+        return values
+    if pa.types.is_floating(kind):
+        is_rounded = kind.bit_width < 64 and (pc.max(pc.abs(values)).as_py() or 0) >= 2**24
+        if is_rounded and column in _EXACT:
+            raise InputError(
+                f"The column {path[0]!r} of {file} is float32, which has lost the last digits of "
+                "its values: export it again from its source, as int64, text or timestamps."
+            )
+    elif kind in _CAST_AS_THEY_ARE:
+        values.validate(full=True)  # that its text is UTF-8
+        return values.cast(pa.string())
+    return as_strings(dig(value, path[1:]) for value in values.to_pylist(maps_as_pydicts="lossy"))

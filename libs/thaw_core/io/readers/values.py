@@ -1,0 +1,92 @@
+"""Texts, numbers, flags and pictures, from the text of one cell. None means unusable."""
+
+import html
+import re
+from collections.abc import Iterator
+from unicodedata import normalize
+
+from thaw_core.io.readers.batches import NESTED, as_string, parsed
+from thaw_core.io.readers.columns import plain
+
+TEXT_COLUMNS = ("title", "categories", "brand", "description")
+TEXT_LENGTH = 1000
+
+_NESTED = re.compile(NESTED, re.DOTALL)
+_NAME_KEYS = ("name", "title", "label", "rendered", "text", "value", "default", "en")
+_LANGUAGE = re.compile(r"(?!id$)[a-z]{2}([-_][A-Za-z]{2})?")
+_FORMATTING = re.compile(
+    r"<style\b.*?(?:</style\s*>|\Z)|<!--.*?(?:-->|\Z)"
+    r"|</?(?:a|b|br|div|em|font|h[1-6]|hr|i|img|li|ol|p|small|span|strong|sub|sup|t[dhr]|table|u|ul)"
+    r"(?:\s[^<>]*+|/)?>|data:[\w/+.-]++;base64,[\w+/=]*+|\x1b\[[\d;]*+m",
+    re.IGNORECASE | re.DOTALL,
+)
+# A title may well speak of a <script> or a {placeholder}, and a description is a web page.
+_OF_A_PAGE = re.compile(
+    r"<(script|svg|head|noscript)\b.*?(?:</\1\s*>|\Z)|<[/!?]?[a-z][\w:-]*+(?:\s[^<>]*+|/)?>"
+    r"|@media\b[^{}<]{0,200}+\{"
+    r"|(?:(?<![^\s{}>])(?:[.#@][a-z]|(?:body|div|h\d|img|li|table|td|ul)(?=[.#:]|\s*\{)|[ap](?=\s*\{))"
+    r"[^{}<]{0,200}+)?\{\s*+[a-z-]++\s*+:[^{}]*+\}[\s}]*+"
+    r"|(?<![\w+/])[a-z\d+/]{120,}+=*",
+    re.IGNORECASE | re.DOTALL,
+)
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_YES = {
+    *("true", "t", "yes", "y", "available", "instock", "active", "limitedavailability"),
+    *("backorder", "onbackorder", "backordered", "preorder", "presale", "lowstock", "onlineonly"),
+}
+_NO = {
+    *("false", "f", "no", "n", "unavailable", "outofstock", "soldout", "inactive", "discontinued"),
+    *("notavailable", "notinstock", "nostock", "archived", "draft"),
+}
+
+
+def read_text(text: str, is_page: bool = False) -> str | None:
+    """Give one line of plain text. Lists are joined, and of an object its name is taken."""
+    if _NESTED.match(text) and isinstance(nested := parsed(text), list | dict):
+        text = ", ".join(_names(nested))
+    if "&" in text:  # an entity needs its semicolon, or "Salt&notes" would lose its "&not"
+        text = re.sub(r"&#?\w{1,32};", lambda entity: html.unescape(entity[0]), text)
+    text = _FORMATTING.sub(" ", text)
+    text = _OF_A_PAGE.sub(" ", text) if is_page else text
+    words = _CONTROL.sub(" ", normalize("NFC", text)).split()
+    return " ".join(words)[:TEXT_LENGTH].rstrip() or None
+
+
+def _names(value: object, depth: int = 8) -> Iterator[str]:
+    if isinstance(value, dict):
+        keys = {str(key).lower(): key for key, inner in value.items() if inner}
+        languages = sorted(filter(_LANGUAGE.fullmatch, keys), key=lambda k: (k[:2] != "en", k))
+        names = [key for key in keys if key.endswith("name")]
+        wanted = [key for key in (*_NAME_KEYS, *names, *languages) if key in keys]
+        value = [value[keys[key]] for key in wanted[:1]]
+    if not isinstance(value, list | tuple):
+        yield from filter(None, [as_string(value)])
+    elif depth:
+        for entry in value:
+            yield from _names(entry, depth - 1)
+
+
+def read_number(text: str) -> float | None:
+    """Read 4,5 as 4.5, 3 pcs as 3, and (2) and 2- as -2. Of 1,500 only the sign is sure."""
+    text = "".join(normalize("NFKC", text[:40]).split()).replace("\u2212", "-")
+    text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", text).replace(",", ".")
+    text = text.replace(".", "", text.count(".") - 1)
+    found = re.fullmatch(r"([-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?)[A-Za-z]*", text)
+    return float(found[1]) if found else None
+
+
+def read_flag(text: str) -> bool | None:
+    """Read yes or no, in words, as a schema.org address or as a count of stock."""
+    word = plain(text[:80].rpartition("schema.org/")[2])
+    if word in _YES or word in _NO:
+        return word in _YES
+    number = read_number(text)
+    return None if number is None else number > 0
+
+
+def read_picture(text: str) -> str | None:
+    """Give the first web address of a value or of a list, or else a picture's file name."""
+    start = text[: 2 * TEXT_LENGTH]
+    if address := re.search(r"""https?://[^\s"'<>|]*[^\s"'<>|,;}\]]""", start):
+        return address[0]
+    return start if re.search(r"(?i)\.(avif|gif|jpe?g|png|webp)$", start) else None

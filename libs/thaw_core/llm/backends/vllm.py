@@ -1,0 +1,69 @@
+"""The judge on vLLM, which batches all the prompts of a call by itself."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vllm import LLM, SamplingParams
+
+from thaw_core.llm.backends.base import Prompt, Reply
+from thaw_core.llm.backends.tokens import Tokenizing, Tokens
+from thaw_core.settings import Judge, Resources
+
+
+class VLLMBackend(Tokenizing):
+    def __init__(self, judge: Judge, resources: Resources, gpus: int) -> None:
+        super().__init__(judge)
+        options = {
+            "revision": judge.revision,
+            "dtype": judge.dtype,
+            "tensor_parallel_size": max(1, gpus),
+            "enable_prefix_caching": True,
+            # vLLM refuses to start unless a prompt of the model's whole context would fit.
+            "max_model_len": judge.prompt_tokens + 1,
+            "generation_config": "vllm",
+            # Ray has already placed this actor on its GPUs.
+            **({"distributed_executor_backend": "mp"} if gpus > 1 else {}),
+        }
+        self.llm = LLM(judge.model, **options | judge.vllm_options)
+        self.limit = self.llm.model_config.max_model_len - 1
+
+    def likelihoods(self, prompts: Sequence[Prompt]) -> list[Reply]:
+        documents = [self.document(prompt) for prompt in prompts]
+        sequences = [[start + ending for ending in endings] for start, endings in documents]
+        outputs = self._generate(sequences, SamplingParams(max_tokens=1, prompt_logprobs=0))
+
+        def value(output: Any, start: int) -> list[float]:
+            scored = zip(output.prompt_token_ids, output.prompt_logprobs, strict=True)
+            return [found[token].logprob for token, found in list(scored)[start:]]
+
+        return [
+            Reply([value(o, len(start)) if o else [] for o in group], _tokens(group))
+            for (start, _), group in zip(documents, outputs, strict=True)
+        ]
+
+    def letter_odds(self, groups: Sequence[Sequence[str]]) -> list[Reply]:
+        # The likeliest tokens need not include the letters, so they are asked for by name.
+        sampling = SamplingParams(max_tokens=1, logprob_token_ids=self.letters)
+
+        def value(output: Any) -> list[float]:
+            a, b = (output.outputs[0].logprobs[0][letter].logprob for letter in self.letters)
+            return [a - b]
+
+        return [
+            Reply([value(output) if output else [] for output in group], _tokens(group))
+            for group in self._generate(list(map(self.chats, groups)), sampling)
+        ]
+
+    def _generate(self, groups: list[list[Tokens]], sampling: Any) -> list[list[Any]]:
+        """An output for each sequence, or None for one that would make vLLM refuse them all."""
+        fitting = [tokens for group in groups for tokens in group if len(tokens) <= self.limit]
+        requests = [{"prompt_token_ids": tokens} for tokens in fitting]
+        outputs = iter(self.llm.generate(requests, sampling, use_tqdm=False))
+        return [
+            [next(outputs) if len(tokens) <= self.limit else None for tokens in group]
+            for group in groups
+        ]
+
+
+def _tokens(outputs: list[Any]) -> int:
+    return sum(len(o.prompt_token_ids) - (o.num_cached_tokens or 0) for o in outputs if o)

@@ -1,0 +1,1 @@
+"""The stages, declared with no engine in sight, and what their drivers share."""

@@ -1,0 +1,105 @@
+"""The main function of an engine's driver process, for Spark and Ray alike.
+
+python -m PACKAGE             runs each line of standard input, a JSON list of tasks, and answers
+                              with a line of `DriverReply`
+python -m PACKAGE TASKS.json  runs one such list, as a job on a cluster, and logs its `DriverReply`
+"""
+
+import errno
+import json
+import os
+import re
+import shutil
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from queue import Queue
+
+from pydantic import BaseModel
+
+from thaw_core.errors import InputError, StageError
+from thaw_core.io.storage import StoredPath
+from thaw_core.stages import specs  # noqa: F401  (which declares every kind of task)
+from thaw_core.stages.processes import end_session
+from thaw_core.stages.task import Task
+
+TEMP_VARIABLE = "THAW_ENGINE_TEMP"
+STOP_SECONDS = 20
+_REPLY = "thaw reply: "
+_ERROR_LINE = re.compile(r"^[\w.]+(?:Error|Exception): [^\n\x1b]+", re.MULTILINE)
+
+
+class DriverReply(BaseModel):
+    error: str | None = None
+    is_input_error: bool = False
+
+
+def dump_tasks(tasks: list[Task]) -> bytes:
+    return json.dumps([[type(task).__name__, task.model_dump_json()] for task in tasks]).encode()
+
+
+def parse_tasks(content: bytes) -> list[Task]:
+    return [Task.kinds[kind].model_validate_json(task) for kind, task in json.loads(content)]
+
+
+def implementation(package: str, kind: type[Task]) -> Callable[..., None]:
+    """The `run` function for a kind of task. It is imported only now, since some are slow to."""
+    return import_module(f"{package}.stages.{kind.module or kind.stage}").run
+
+
+def reply_in(log: str) -> DriverReply | None:
+    lines = re.findall(f"^{_REPLY}(.*)", log, re.MULTILINE)
+    return DriverReply.model_validate_json(lines[-1]) if lines else None
+
+
+def main(run: Callable[[list[Task]], None], stop: Callable[[], None] = lambda: None) -> None:
+    """`stop` gives a cluster back what this driver holds of it."""
+    for path in sys.argv[1:]:
+        unseen = f"The cluster cannot see {path}: give --out a shared path, or an s3:// URL."
+        content = StoredPath(path).read()
+        reply = DriverReply(error=unseen, is_input_error=True)
+        reply = _attempt(run, parse_tasks(content)) if content else reply
+        print(f"\n{_REPLY}{reply.model_dump_json()}", flush=True)
+        sys.exit(bool(reply.error))
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever the engine prints goes to the log
+    requests: Queue[bytes] = Queue()
+    threading.Thread(target=_listen, args=(requests, stop), daemon=True).start()
+    while True:
+        tasks = parse_tasks(requests.get())
+        reply = _attempt(run, tasks)
+        with suppress(BrokenPipeError):  # the command has gone, and the listener is clearing up
+            print(reply.model_dump_json(), file=replies, flush=True)
+
+
+def _listen(requests: Queue[bytes], stop: Callable[[], None]) -> None:
+    """Standard input closes when the command ends, even by `kill -9`. Nothing outlives it."""
+    for line in sys.stdin.buffer:
+        requests.put(line)
+    stopping = threading.Thread(target=stop, daemon=True)
+    stopping.start()
+    stopping.join(STOP_SECONDS)
+    if temp := os.environ.get(TEMP_VARIABLE):
+        end_session(os.getpid())
+        shutil.rmtree(temp, ignore_errors=True)
+    os._exit(1)
+
+
+def _attempt(run: Callable[[list[Task]], None], tasks: list[Task]) -> DriverReply:
+    try:
+        run(tasks)
+    except (InputError, StageError) as error:
+        return DriverReply(error=str(error), is_input_error=isinstance(error, InputError))
+    except Exception as error:
+        with suppress(OSError):  # the log's disk may be full
+            traceback.print_exc()
+        if (full := os.strerror(errno.ENOSPC)) in "".join(traceback.format_exception(error)):
+            return DriverReply(error=full)
+        # Spark and Ray wrap a worker's error, and quote its traceback in the message.
+        lines = _ERROR_LINE.findall("".join(traceback.format_exception_only(error)))
+        causes = [line for line in lines if not line.startswith(("ray.", "py4j.", "pyspark."))]
+        return DriverReply(error=[*causes, *lines, type(error).__name__][0][:300])
+    return DriverReply()

@@ -1,0 +1,10 @@
+"""Read a split's catalog into memory."""
+
+from thaw_core.data.catalog import Catalog
+from thaw_core.io import tables
+from thaw_core.io.tables import Snapshot
+
+
+def read_catalog(catalog: Snapshot, text_vectors: Snapshot | None = None) -> Catalog:
+    rows = tables.read(catalog).sort_by("item")
+    return Catalog(rows, tables.read(text_vectors) if text_vectors else None)

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+
+from thaw_core.ranking.exposure import (
+    Boost,
+    ExposurePoint,
+    ExposureReranker,
+    boost_for,
+    choose_level,
+)
+from thaw_core.ranking.recommendations import serving_boost
+from thaw_core.ranking.topk import TopK, top_k_of
+from thaw_core.settings import Exposure
+
+CURVE = [
+    ExposurePoint(0, 0, 0.20),
+    ExposurePoint(0.1, 0.12, 0.19),
+    ExposurePoint(0.3, 0.32, 0.17),
+    ExposurePoint(1, 1, 0),
+]
+
+
+def shortlists(cold_items, warm_items=300):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(200, warm_items + cold_items)).astype(np.float32)
+    items = np.arange(scores.shape[1], dtype=np.int32)
+    parts = (slice(warm_items), slice(warm_items, None))
+    return [top_k_of(scores[:, part], items[part], 50) for part in parts]
+
+
+@pytest.mark.parametrize("cold_items", [60, 3000])
+@pytest.mark.parametrize("level", [0, 0.05, 0.5, 1])
+def test_a_level_is_the_share_of_slots_however_many_cold_items_there_are(cold_items, level):
+    warm, cold = shortlists(cold_items)
+    _, is_cold = ExposureReranker(warm, cold).lists(boost_for(level, warm, cold))
+    assert is_cold.mean() == pytest.approx(level, abs=1e-3)
+
+
+def test_a_level_beyond_reach_shows_every_cold_item_and_not_at_the_top():
+    warm, cold = shortlists(cold_items=2)
+    _, is_cold = ExposureReranker(warm, cold).lists(boost_for(0.2, warm, cold))
+    assert is_cold.sum() == 2 * 200
+    assert is_cold[:, 0].mean() < 1
+
+
+def test_however_cold_scores_drift_no_list_exceeds_twice_the_level():
+    warm, cold = shortlists(cold_items=100)
+    drifted = TopK(cold.items, cold.scores + 100)
+    items, is_cold = ExposureReranker(warm, drifted).lists(boost_for(0.1, warm, cold))
+    assert (items == np.hstack([cold.items[:, :10], warm.items[:, :40]])).all()
+    assert ExposureReranker(warm, drifted).lists(Boost())[1].all()
+    assert is_cold.mean() == 0.2
+
+
+def test_at_level_zero_cold_items_still_fill_a_list_that_warm_ones_cannot():
+    warm, cold = shortlists(cold_items=100, warm_items=10)
+    items, is_cold = ExposureReranker(warm, cold).lists(boost_for(0, warm, cold))
+    assert not is_cold[:, :10].any()
+    assert (items[:, 10:] == cold.items[:, :40]).all()
+
+
+@pytest.mark.parametrize(
+    ("exposure", "level"),
+    [
+        (Exposure(max_warm_loss=0.1), 0.2),
+        (Exposure(max_warm_loss=0), 0),
+        (Exposure(max_warm_loss=1), 1),
+        (Exposure(share=0.22), 0.2),
+    ],
+)
+def test_the_level_is_the_highest_within_the_setting(exposure, level):
+    assert choose_level(CURVE, exposure) == pytest.approx(level)
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [
+        [],
+        [ExposurePoint(0, 0, 0.2), ExposurePoint(1, 0, 0.2)],
+        [ExposurePoint(0, 0, None), ExposurePoint(1, 1, None)],
+    ],
+)
+def test_a_curve_without_cold_items_or_warm_queries_chooses_nothing(curve):
+    assert choose_level(curve, Exposure()) is None
+
+
+@pytest.mark.parametrize(("new_items", "share"), [(1, 0.025), (4, 0.1), (10, 0.2)])
+def test_a_few_new_items_are_not_pushed_into_every_served_list(new_items, share):
+    rng, items = np.random.default_rng(0), np.arange(100 + new_items, dtype=np.int32)
+    scores = rng.normal(size=(400, len(items))).astype(np.float32)
+    scores[:, 100:] -= 1
+    tops = top_k_of(scores[:, :100], items[:100], 10), top_k_of(scores[:, 100:], items[100:], 10)
+    _, is_new = ExposureReranker(*tops).lists(serving_boost(0.2, new_items, tops))
+    # The reach is found under a lower cap than the lists have, so it is met only roughly.
+    assert is_new.mean() == pytest.approx(share, rel=0.1)
