@@ -8,9 +8,9 @@ from making import outputs_of
 from toy import training_task
 
 from thaw_core.hardware.devices import has_bfloat16
-from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings.runs import RUNS
 from thaw_core.store import models
+from thaw_core.store.metadata import read_metadata
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.selection import ModelSelection
 from thaw_core.training.validation import Validation
@@ -68,7 +68,7 @@ def test_a_run_validates_and_encodes_as_on_the_cpu(cuda, split, tmp_path, run):
     for n, device in enumerate(["cpu", cuda]):
         task = training_task(tmp_path / str(n), split, run, dropout=0, preference_weights=[0.1])
         (recipe := ModelSelection(task, DistributedContext(device=device))).train()
-        scores.append(ModelMetadata.read(table := outputs_of(task)["model"]).choice.validation_ndcg)
+        scores.append(read_metadata(table := outputs_of(task)["model"]).choice.validation_ndcg)
     assert scores[1] == pytest.approx(scores[0], abs=0.02)
     asked = Validation.read(split["moments"], recipe.catalog)
     there, here = (models.load(run, table, recipe.catalog, device) for device in (cuda, "cpu"))

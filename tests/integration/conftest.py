@@ -11,6 +11,7 @@ from thaw.engines.pair import Executor
 from thaw.runtime.inputs import describe
 from thaw.runtime.workspace import Workspace
 from thaw_core.settings import Resources, Settings
+from thaw_core.stages.specs.preparing import IngestTask
 
 
 @pytest.fixture(scope="session")
@@ -25,8 +26,8 @@ def engines(tmp_path_factory):
 def stage(engines, tmp_path_factory):
     """Runs one stage, and gives its outputs."""
 
-    def run(name, params, inputs, outputs, **more):
-        task = make_task(tmp_path_factory.mktemp(name), name, params, inputs, outputs, **more)
+    def run(kind, params, inputs, **more):
+        task = make_task(tmp_path_factory.mktemp(kind.stage), kind, params, inputs, **more)
         engines.run([task], tick=lambda: None)
         return outputs_of(task)
 
@@ -39,11 +40,8 @@ def ingest(stage, tmp_path_factory):
         """With the outputs of an earlier run as `after`, it is a refresh."""
         chosen = Settings(ingest=settings, events=events or {})
         files = describe(interactions, items, chosen, tmp_path_factory.mktemp("out"), bool(after))
-        params = {kind: source.model_dump() for kind, source in files.items()}
-        params |= chosen.model_dump(include={"ingest", "events"}) | {"is_whole_catalog": False}
-        earlier = {name: table for name, table in (after or {}).items() if name != "rejected"}
-        outputs = "interactions hidden guest_events items rejected profile"
-        return stage("ingest", params, earlier, outputs)
+        params = files | {"ingest": chosen.ingest, "events": chosen.events}
+        return stage(IngestTask, params, after or {})
 
     return run
 

@@ -9,8 +9,8 @@ from safetensors.numpy import load_file
 from toy import toy_split, training_task
 
 from thaw_core.io import tables
-from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import Resources
+from thaw_core.store.metadata import read_metadata
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.segments import SEGMENT_EVENTS
 from thaw_core.training.selection import ModelSelection
@@ -32,7 +32,7 @@ def test_two_workers_that_stream_through_ray_data_end_with_the_weights_of_one(en
         load_file(
             Path(
                 task.outputs["model"],
-                ModelMetadata.read(outputs_of(task)["model"]).files,
+                read_metadata(outputs_of(task)["model"]).files,
                 "weights.safetensors",
             )
         )

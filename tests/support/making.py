@@ -7,7 +7,7 @@ from deltalake import write_deltalake
 
 from thaw_core.io import tables
 from thaw_core.io.tables import Snapshot
-from thaw_core.stages.task import Task
+from thaw_core.stages.specs.ranking import RankTask
 
 
 def at(seconds):
@@ -23,20 +23,40 @@ def latest(path):
     return Snapshot(path=str(path), version=tables.head(str(path)).version)
 
 
-def make_task(folder, stage="test", params=None, inputs=None, outputs="out", **more):
-    return Task(
-        stage=stage,
-        params=params or {},
-        inputs=inputs or {},
-        outputs={name: str(folder / name) for name in outputs.split()},
+def make_task(folder, kind=RankTask, params=None, inputs=None, fingerprint="f", **more):
+    """A task whose outputs lie in `folder`. A param or input that is not given is None.
+
+    With no `inputs`, they are tables that do not exist, for tests that only need some task.
+    """
+
+    def filled(part, given):
+        return dict.fromkeys(kind.part(part).model_fields) | given
+
+    def plain(value):
+        if isinstance(value, dict):
+            return {name: plain(table) for name, table in value.items()}
+        return value and {"path": value.path, "version": value.version}
+
+    names = kind.part("inputs").model_fields
+    if inputs is None:
+        inputs = {name: Snapshot(path=str(folder / "missing")) for name in names}
+    stamp = tables.stamp(kind.stage, fingerprint)
+    return kind(
+        params=filled("params", params or {}),
+        inputs=filled("inputs", {name: plain(inputs[name]) for name in names if name in inputs}),
+        outputs={
+            name: {"path": str(folder / name), "stamp": stamp}
+            for name in kind.part("outputs").model_fields
+        },
+        fingerprint=fingerprint,
         scratch=str(folder / "scratch"),
         answers=str(folder / "answers"),
-        **{"fingerprint": "f"} | more,
+        **more,
     )
 
 
 def outputs_of(task):
-    return {name: latest(path) for name, path in task.outputs.items()}
+    return {name: latest(table.path) for name, table in task.outputs}
 
 
 def rows_of(snapshot, *columns):

@@ -21,6 +21,7 @@ from thaw_core.stages.specs.preparing import (
 from thaw_core.stages.specs.ranking import EvaluateTask
 from thaw_core.stages.specs.training import AuditTask, JudgeTask, SampleTask, TrainTask
 from thaw_core.stages.task import Task
+from thaw_core.store.metadata import read_metadata
 
 
 def judging_ahead(plan: Plan, steps: list[Step]) -> Iterator[str]:
@@ -59,7 +60,7 @@ def after(task: Task) -> Iterator[str]:
                 "and a sampled history with a title."
             )
         case TrainTask() if task.inputs.moments:
-            yield choice(ModelMetadata.read(task.outputs.model))
+            yield choice(read_metadata(task.outputs.model))
         case EvaluateTask():
             yield from exposure(task.outputs.exposure, task.outputs.metrics, task.outputs.curves)
 

@@ -13,9 +13,9 @@ from thaw.reports.verdict import at_list_length, judge_note, ranked_runs, verdic
 from thaw.runtime import timings
 from thaw.runtime.workspace import Workspace
 from thaw.synthetic import EVENTS_FILE
-from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings.runs import RUNS
 from thaw_core.stages.specs.ranking import ReportTask
+from thaw_core.store.metadata import read_metadata
 
 
 def contents(task: ReportTask, workspace: Workspace, sweep: pd.DataFrame) -> dict[str, Any]:
@@ -26,9 +26,7 @@ def contents(task: ReportTask, workspace: Workspace, sweep: pd.DataFrame) -> dic
         for table in (inputs.metrics, inputs.validation_metrics, inputs.comparisons, inputs.curves)
     )
     ranked = ranked_runs(validation, list(settings.runs))
-    cards = {
-        name: ModelMetadata.read(table) for name in ranked if (table := inputs.models.get(name))
-    }
+    cards = {name: read_metadata(table) for name in ranked if (table := inputs.models.get(name))}
     gaps = comparisons[comparisons["run"] == ranked[0]]
     files = [Path(source.path).name for source in workspace.plans["backtest"].sources.values()]
     audit = task.inputs.audit.read().to_pylist() if task.inputs.audit else []

@@ -13,9 +13,9 @@ from thaw.runtime.workspace import Workspace
 from thaw.serving.manifest import ServingModel
 from thaw_core.errors import InputError
 from thaw_core.io import tables
-from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import GPU_PROFILE, Settings
 from thaw_core.settings.runs import RUNS
+from thaw_core.store.metadata import read_metadata
 
 _FIXED_BY_THE_MODEL = ("seed", "runs", "events", "split", "embed", "train")
 _ONLY_FOR_BACKTESTS = {"split.cut": None, "split.user_share": 1.0}
@@ -57,7 +57,7 @@ def for_recommend(
             f"The backtest in {backtest} has no run {name}: add it there, or set runs."
         )
     model = f"{VALIDATION}runs/{name}/model"
-    choice = ModelMetadata.read(workspace.current(model)).choice if RUNS[name].is_trained else None
+    choice = read_metadata(workspace.current(model)).choice if RUNS[name].is_trained else None
     curve = tables.read(workspace.current(f"{VALIDATION}curves"), where=pc.field("run") == name)
     return settings, ValidationResult(choice, curve.to_pylist())
 

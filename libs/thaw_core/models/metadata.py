@@ -1,12 +1,8 @@
 """A model's card: what it is, and what validation chose for it. Reading one needs no torch."""
 
-from typing import Self
-
 from pydantic import BaseModel
 
 from thaw_core.format import FORMAT
-from thaw_core.io import tables
-from thaw_core.io.tables import Snapshot
 from thaw_core.settings import Train
 
 
@@ -28,7 +24,3 @@ class ModelMetadata(BaseModel, frozen=True):
     """The best of each preference weight that validation tried."""
     files: str
     """The folder of the weights, within the table's."""
-
-    @classmethod
-    def read(cls, model: Snapshot) -> Self:
-        return cls.model_validate_json(tables.read(model)["card"][0].as_py())

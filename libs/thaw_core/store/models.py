@@ -21,6 +21,7 @@ from thaw_core.models.signals import SIGNALS, Signal
 from thaw_core.models.trained import Trained, Vocabulary, new_backbone
 from thaw_core.settings.runs import RUNS
 from thaw_core.stages.specs.training import TrainTask
+from thaw_core.store.metadata import read_metadata
 
 
 def save(
@@ -48,7 +49,7 @@ def load(name: str, model: Snapshot | None, catalog: Catalog, device: str = "cpu
     if run.model == "text-history":
         return SimilarToHistory(catalog.text_vectors)
     assert model
-    card = ModelMetadata.read(model)
+    card = read_metadata(model)
     with (StoredPath(model.path) / card.files).fetched() as folder:
         vocabulary = Vocabulary.model_validate_json((folder / "vocabulary.json").read_bytes())
         backbone = new_backbone(run, catalog, vocabulary, card.max_history, card.settings)

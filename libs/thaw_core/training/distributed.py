@@ -25,7 +25,7 @@ def read_in_turn(table: Snapshot, filters: list[pc.Expression]) -> Iterator[pa.T
 @dataclass(frozen=True)
 class DistributedContext:
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
     device: str = "cpu"
     all_reduce: Callable[[Tensor], object] = lambda _: None
     """Replaces a tensor, in place, with its sum over the workers."""
@@ -43,9 +43,9 @@ class DistributedContext:
     def union(self, values: NDArray) -> NDArray[np.int64]:
         """The distinct values of all workers, in order."""
         mine = np.unique(values).astype(np.int64)
-        if self.size == 1:
+        if self.world_size == 1:
             return mine
-        counts = self.totals((np.arange(self.size) == self.rank) * len(mine))
+        counts = self.totals((np.arange(self.world_size) == self.rank) * len(mine))
         room = counts[: self.rank].sum(), counts[self.rank + 1 :].sum()
         return np.unique(self.totals(np.pad(mine, room))) if counts.any() else mine
 
@@ -57,9 +57,9 @@ class DistributedContext:
                 if parameter.grad is None:
                     parameter.grad = torch.zeros_like(parameter)
                 dense.append(parameter.grad)
-            elif self.size > 1:
+            elif self.world_size > 1:
                 parameter.grad = self._summed_rows(parameter)
-        if self.size > 1:
+        if self.world_size > 1:
             self.all_reduce(flat := torch.cat([gradient.ravel() for gradient in dense]))
             for gradient, summed in zip(dense, flat.split([g.numel() for g in dense]), strict=True):
                 gradient.copy_(summed.view_as(gradient))
@@ -80,6 +80,6 @@ class DistributedContext:
         )
 
     @torch.no_grad()
-    def copy_leader(self, model: nn.Module) -> None:
+    def broadcast_parameters(self, model: nn.Module) -> None:
         for parameter in model.parameters():
             self.all_reduce(parameter.mul_(self.rank == 0))

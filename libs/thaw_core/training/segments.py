@@ -41,7 +41,7 @@ class Segments:
         """This worker's events of each of these segments."""
         if self._only:
             return iter(self._only * len(numbers))
-        size = self.team.size
+        size = self.team.world_size
         shares = [_key_range(n * size + self.team.rank, self.count * size) for n in numbers]
         return map(self.parse, self.team.stream(self.sequences, shares))
 

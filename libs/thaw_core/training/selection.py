@@ -20,6 +20,7 @@ from thaw_core.stages import progress
 from thaw_core.stages.specs.training import TrainTask
 from thaw_core.store import models
 from thaw_core.store.catalog import read_catalog
+from thaw_core.store.metadata import read_metadata
 from thaw_core.training.blending import fit_blend
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.examples import PreferencePairs, TrainingEvents
@@ -50,7 +51,7 @@ class ModelSelection:
 
     def _my_preferences(self) -> pa.Table:
         """Sampled keys are the lowest of all, so they are hashed again to be shared out evenly."""
-        judged, rank, size = self.task.inputs.preferences, self.team.rank, self.team.size
+        judged, rank, size = self.task.inputs.preferences, self.team.rank, self.team.world_size
         mine = [
             pa.table(rows.filter(rehash(rows["key"].to_numpy(), "share") % size == rank))
             for rows in (tables.dataset(judged).to_batches() if judged else ())
@@ -61,7 +62,7 @@ class ModelSelection:
         """Fit the run, and commit its model."""
         trials: list[Hyperparameters] = []
         chosen, given = self.task.inputs.chosen, self.task.params.choice
-        if choice := ModelMetadata.read(chosen).choice if chosen else given:
+        if choice := read_metadata(chosen).choice if chosen else given:
             fitting = self._fit(choice.preference_weight, choice.epochs)
         else:
             fitting, choice, trials = self._choose()
@@ -108,7 +109,7 @@ class ModelSelection:
         model = new_backbone(
             self.run, self.catalog, self.vocabulary, self.max_history, self.settings
         ).to(self.team.device)
-        self.team.copy_leader(model)
+        self.team.broadcast_parameters(model)
         checkpoint = self.task.in_scratch(f"checkpoints/{weight}.safetensors")
         return Trainer(model, self.objective, weight, self.team, checkpoint)
 

@@ -52,7 +52,7 @@ class Trainer:
             report(len(self.scores))
             self._epoch(len(self.scores))
             # Averaged, so that all workers take the same decision even if their hardware differs.
-            self.scores.append(self.team.total(score()) / self.team.size)
+            self.scores.append(self.team.total(score()) / self.team.world_size)
             if self.best_epoch == len(self.scores):
                 self.best = self._weights()
             self._save()

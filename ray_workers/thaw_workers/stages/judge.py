@@ -12,13 +12,13 @@ from scipy.special import expit
 from thaw_core.data.schemas import PREFERENCES
 from thaw_core.llm.blend import TEXT_SIGNALS, TextSimilarity, typical_lists
 from thaw_core.llm.judge import SIGNALS, Histories, JudgeQuery, PairwiseJudge
-from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import QUERIES_PER_BATCH
 from thaw_core.stages import progress
 from thaw_core.stages.parts import Parts
 from thaw_core.stages.specs.training import JudgeTask
 from thaw_core.stages.tables import PairsTable
 from thaw_core.store.catalog import read_catalog
+from thaw_core.store.metadata import read_metadata
 from thaw_workers.replicas import Replicas
 
 
@@ -95,7 +95,7 @@ def _judge(task: JudgeTask, replicas: Replicas) -> None:
 
 
 def _reason_to_skip(task: JudgeTask) -> str | None:
-    if task.inputs.chosen and not ModelMetadata.read(task.inputs.chosen).choice.preference_weight:
+    if task.inputs.chosen and not read_metadata(task.inputs.chosen).choice.preference_weight:
         return "Judging is skipped, since validation gave the preferences no weight."
     audited = task.inputs.audit.read(where=pc.field("judge") == "llm")
     if task.params.required and not any(audited["beats_chance"].to_pylist()):

@@ -17,8 +17,9 @@ from thaw_core.io import tables
 from thaw_core.io.storage import StoredPath
 from thaw_core.models.blend import PRIOR
 from thaw_core.models.lookup import Lookup
-from thaw_core.models.metadata import Hyperparameters, ModelMetadata
+from thaw_core.models.metadata import Hyperparameters
 from thaw_core.models.trained import new_backbone
+from thaw_core.store.metadata import read_metadata
 from thaw_core.training import segments
 from thaw_core.training.adam import LazyAdam
 from thaw_core.training.distributed import DistributedContext
@@ -31,7 +32,7 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 
 def trained(task):
     ModelSelection(task, DistributedContext()).train()
-    card = ModelMetadata.read(outputs_of(task)["model"])
+    card = read_metadata(outputs_of(task)["model"])
     return card, load_file(Path(task.outputs["model"], card.files, "weights.safetensors"))
 
 

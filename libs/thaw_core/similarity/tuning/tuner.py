@@ -96,7 +96,7 @@ class Tuner:
         share = min((step + 1) / WARM_UP_STEPS, 1 - step / self.steps)
         self.optimizer.param_groups[0]["lr"] = share * self.rate
         self.optimizer.zero_grad()
-        if len(mine := batch[self.team.rank :: self.team.size]):
+        if len(mine := batch[self.team.rank :: self.team.world_size]):
             missed, words, strayed = self._losses(mine, step)
             loss = missed / max(1, self.team.total(words)) + strayed / len(batch)
             loss.backward()
