@@ -6,6 +6,8 @@ from making import at, make_task, stored
 
 from thaw_core.data.arrays import to_lists
 from thaw_core.data.schemas import PREFERENCES, TIME
+from thaw_core.stages.specs.similarity import TuneTask
+from thaw_core.stages.specs.training import TrainTask
 
 TOPICS = ("coffee", "tent", "puppy", "paint")
 ITEMS, WARM, USERS = 200, 160, 160
@@ -83,9 +85,9 @@ def training_task(folder, split, run, **train):
     params = {"run": run, "train": TRAIN | train, "max_history": 8, "seed": 0}
     judged = run == "default" or run.endswith(("aug", "shuffled"))
     inputs = {name: table for name, table in split.items() if judged or name != "preferences"}
-    return make_task(folder, "train", params, inputs, "model")
+    return make_task(folder, TrainTask, params, inputs)
 
 
 def tuning_task(folder, split, model, method, **tune):
     params = {"method": method, "backbone": {"model": model}, "tune": tune, "seed": 0}
-    return make_task(folder, "tune", params, {"items": split["catalog"]}, "encoder")
+    return make_task(folder, TuneTask, params, {"items": split["catalog"]})

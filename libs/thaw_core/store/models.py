@@ -37,11 +37,18 @@ def save(
     task.outputs.model.write(pa.table({"run": [card.run], "card": [card.model_dump_json()]}))
 
 
-def load(name: str, model: Snapshot | None, catalog: Catalog, device: str = "cpu") -> Recommender:
+def load(
+    name: str,
+    model: Snapshot | None,
+    catalog: Catalog,
+    device: str = "cpu",
+    *,
+    blended: bool = True,
+) -> Recommender:
     """A run's recommender. `model` is its table, if it is trained.
 
     It computes in float64, so that after rounding to float32 a query's vector does not depend
-    on which other queries shared its batch.
+    on which other queries shared its batch. With `blended=False`, a blended run gives its backbone.
     """
     run = RUNS[name]
     if run.model == "popular":
@@ -55,7 +62,7 @@ def load(name: str, model: Snapshot | None, catalog: Catalog, device: str = "cpu
         backbone = new_backbone(run, catalog, vocabulary, card.max_history, card.settings)
         backbone.load_state_dict(load_file(folder / "weights.safetensors"))
         trained = Trained(backbone.double().to(device), vocabulary, catalog)
-        if not (weights := card.choice.blend):
+        if not blended or not (weights := card.choice.blend):
             return trained
         # Format 1 stored only the signals' names, and fitted them to each catalog anew.
         fitted = fit_signals(catalog, weights) if card.format == 1 else _read_signals(folder)
