@@ -244,7 +244,7 @@ def export(out: Location, table: str, to: Location) -> Path:
     snapshot = workspace.current(table)
     protected = [workspace.table("")]
     for source in (source for plan in workspace.plans.values() for source in plan.sources.values()):
-        protected += [location.name for location in source.locations]
+        protected += [location.text for location in source.stored_paths]
         protected += [file for group in source.groups for file in group.files]
     if any(path.is_relative_to(other) for other in protected):
         raise InputError(f"{to} is part of this folder's input or tables: give --to another path.")

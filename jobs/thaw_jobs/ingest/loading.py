@@ -10,7 +10,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from thaw_core.io.readers.reading import Job, Outcome, read_source
 from thaw_core.io.readers.rows import SCHEMAS, Findings, Rules
 from thaw_core.io.sources import Source
-from thaw_core.io.storage import S3, StoredPath
+from thaw_core.io.storage import StoredPath
 from thaw_jobs.delta import for_hadoop
 from thaw_jobs.session import executors_see, is_local
 
@@ -53,7 +53,7 @@ def _map(
 def _is_in_reach(spark: SparkSession, source: Source, folder: StoredPath, jobs: list[Job]) -> bool:
     if is_local(spark):
         return True
-    if any(location.is_remote for location in source.locations):
+    if any(location.is_remote for location in source.stored_paths):
         # Executors are sure to have the keys only of the store that they write to.
-        return folder.is_remote and all(each.name.startswith(S3) for each in source.locations)
+        return folder.is_remote and all(each.is_s3 for each in source.stored_paths)
     return executors_see(spark, [piece.path for _, piece in jobs])

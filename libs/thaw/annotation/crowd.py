@@ -14,7 +14,7 @@ from thaw.runtime.workspace import Workspace
 from thaw.stages.propose import proposed
 from thaw_core.errors import InputError
 from thaw_core.io.files import replacing
-from thaw_core.io.locations import Location
+from thaw_core.io.storage import StoredPath
 from thaw_core.similarity.proposing import is_on_the_web
 from thaw_core.similarity.votes import AUTOMATION, PEOPLE
 
@@ -53,7 +53,7 @@ def _line(task: dict[str, Any]) -> dict[str, Any]:
 
 
 def votes(
-    location: Location, manifest: str, lines: Iterable[dict[str, Any] | str]
+    location: StoredPath, manifest: str, lines: Iterable[dict[str, Any] | str]
 ) -> Iterator[dict[str, Any] | str]:
     """The votes of an output manifest. A line with no reference has not been labelled yet."""
     for line in lines:
@@ -74,7 +74,7 @@ def votes(
                     yield _vote(line, answer, label)
 
 
-def _answers(location: Location, manifest: str, reference: str) -> list[Any]:
+def _answers(location: StoredPath, manifest: str, reference: str) -> list[Any]:
     """Only files of the manifest's own job are read, wherever the reference points."""
     job = PurePosixPath(manifest).parent.parent.parent
     within = PurePosixPath(reference.partition(f"/{_RESPONSES}/")[2])

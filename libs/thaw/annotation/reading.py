@@ -16,9 +16,9 @@ from thaw.annotation.store import VoteStore
 from thaw.runtime.workspace import Workspace
 from thaw_core.data.hashing import digest
 from thaw_core.errors import InputError
-from thaw_core.io.layouts import csv_layout, json_layout
-from thaw_core.io.locations import Location
+from thaw_core.io.layouts import detect_csv_layout, detect_json_layout
 from thaw_core.io.sources import format_suffix
+from thaw_core.io.storage import StoredPath
 
 Row = dict[str, Any] | str
 """With lower-case keys, or the text of a line that could not be parsed."""
@@ -36,14 +36,14 @@ class JudgmentsFile(BaseModel, frozen=True):
 
     @classmethod
     def at(cls, given: str | Path) -> Self:
-        path = Location.of(given).name
+        path = StoredPath.of_input(given).text
         return cls(path=path, state=digest(sorted(map(as_text, rows_at(path)))))
 
     @property
     def has_changed(self) -> bool:
         """Votes that are out of reach or gone count as unchanged."""
         try:
-            return not Location(self.path).is_remote and self.at(self.path) != self
+            return not StoredPath(self.path).is_remote and self.at(self.path) != self
         except InputError:
             return False
 
@@ -55,7 +55,7 @@ def as_text(row: Row) -> str:
 def rows_at(path: str) -> list[Row]:
     rows: list[Row] = []
     try:
-        for row in _rows(Location(path)):
+        for row in _rows(StoredPath(path)):
             rows.append(row if isinstance(row, str) else {_plain(k): v for k, v in row.items()})
             if len(rows) > MAX_VOTES:
                 raise InputError(f"{path} holds more than {MAX_VOTES:,} votes, which is the limit.")
@@ -81,19 +81,19 @@ def _require_columns(path: str, names: Iterable[str]) -> None:
         )
 
 
-def _rows(location: Location) -> Iterator[Row]:
-    if not location.is_remote and Path(location.name, "thaw.json").exists():
-        yield from VoteStore(Workspace.open(location.name)).votes()
+def _rows(location: StoredPath) -> Iterator[Row]:
+    if not location.is_remote and Path(location.text, "thaw.json").exists():
+        yield from VoteStore(Workspace.open(location.text)).votes()
         return
     if not location.files:
-        raise InputError(f"{location.name} does not exist: check the path in --judgments.")
+        raise InputError(f"{location.text} does not exist: check the path in --judgments.")
     room = MAX_BYTES
     for file in location.files:
         with location.open(file.path) as stream:
             content = stream.read(room + 1)
         if (room := room - len(content)) < 0:
             raise InputError(
-                f"{location.name} is over {MAX_BYTES // 2**20} MB, which is the limit."
+                f"{location.text} is over {MAX_BYTES // 2**20} MB, which is the limit."
             )
         match format_suffix(file.path):
             case ".jsonl" | ".ndjson" | ".json":
@@ -114,7 +114,7 @@ def _rows(location: Location) -> Iterator[Row]:
 
 def _json(path: str, content: bytes) -> Iterator[Row]:
     text = content.decode("utf-8-sig")
-    json_layout(path, content)  # refuses an array
+    detect_json_layout(path, content)  # refuses an array
     for line in filter(str.strip, text.split("\n")):
         try:
             row = json.loads(line)
@@ -125,7 +125,7 @@ def _json(path: str, content: bytes) -> Iterator[Row]:
 
 def _csv(path: str, content: bytes) -> Iterator[Row]:
     content.decode("utf-8")
-    layout = csv_layout(path, content[: 2**17], lambda h: _require_columns(path, h), None, "")
+    layout = detect_csv_layout(path, content[: 2**17], lambda h: _require_columns(path, h))
     if layout:
         text = io.StringIO(content[layout.skipped :].decode("utf-8-sig"), newline="")
         lines = csv.reader(text, delimiter=layout.delimiter, skipinitialspace=True, strict=True)

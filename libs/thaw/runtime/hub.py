@@ -13,7 +13,8 @@ from thaw.runtime.machine import gpus
 from thaw_core.data.hashing import digest
 from thaw_core.errors import InputError
 from thaw_core.hardware.devices import half_precision
-from thaw_core.io.locations import Location
+from thaw_core.io.readers import checksums
+from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Backbone, Embed, Judge, Settings
 from thaw_core.stages.task import Pretrained
 
@@ -54,7 +55,10 @@ def pinned(model: Model, has_gpus: bool | None = None) -> Model:
         return model
     if _local_folder(model):
         return model.model_copy(
-            update={"model": str(found), "revision": digest(Location(str(found)).state)}
+            update={
+                "model": str(found),
+                "revision": digest(checksums.file_stats(StoredPath(str(found)))),
+            }
         )
     return model.model_copy(update={"revision": found.name})
 

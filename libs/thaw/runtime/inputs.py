@@ -74,9 +74,9 @@ def _source(
             "pandas DataFrame or an Arrow table."
         )
     source = sources.describe(kind, paths, settings, needed, may_be_empty, _checksums())
-    for location in source.locations:
-        if Path(StoredPath.of(out).text).is_relative_to(location.name):
-            raise InputError(f"{out} lies within the input {location.name}: give --out another.")
+    for location in source.stored_paths:
+        if Path(StoredPath.of(out).text).is_relative_to(location.text):
+            raise InputError(f"{out} lies within the input {location.text}: give --out another.")
     return source
 
 

@@ -35,7 +35,7 @@ class Layout(BaseModel, frozen=True):
     """Bytes above the header."""
 
 
-def json_layout(file: str, start: bytes) -> Layout:
+def detect_json_layout(file: str, start: bytes) -> Layout:
     first = start.removeprefix(_BOM).lstrip()
     if first.startswith(b"["):
         raise InputError(
@@ -45,12 +45,12 @@ def json_layout(file: str, start: bytes) -> Layout:
     return Layout(format="python" if first.startswith(b"{'") else "json")
 
 
-def csv_layout(
+def detect_csv_layout(
     file: str,
     start: bytes,
     match: Callable[[Sequence[str]], object],
-    given: tuple[str, ...] | None,
-    setting: str,
+    given: tuple[str, ...] | None = None,
+    setting: str | None = None,
 ) -> Layout | None:
     """Find the header and the delimiter, or None if the file has no row.
 
@@ -111,7 +111,7 @@ def _fields(line: bytes) -> tuple[str, list[str]]:
     return delimiter, next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _guessed(row: list[str], delimiter: str, setting: str) -> tuple[str, ...] | None:
+def _guessed(row: list[str], delimiter: str, setting: str | None) -> tuple[str, ...] | None:
     """Two ids, perhaps a rating, and a time: the layout of Amazon's and others' ratings files."""
     row = [value.strip() for value in (row if row[-1] else row[:-1])]
     if setting == "catalog_header" and (delimiter, len(row)) == (MOVIELENS, 3):

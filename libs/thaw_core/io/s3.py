@@ -10,7 +10,9 @@ from pathlib import Path
 from pyarrow import fs
 
 ATTEMPTS = 12
-"""The waits between them double from 25 ms, and so outlast about a minute without the store."""
+"""Tries for each request. The waits double from 25 ms, so they outlast a minute's outage."""
+INPUT_ATTEMPTS = 3
+"""Fewer tries for the user's input, so that a wrong endpoint is reported at once."""
 
 
 def endpoint() -> str | None:

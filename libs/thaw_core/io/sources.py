@@ -14,11 +14,11 @@ from pydantic import BaseModel
 
 from thaw_core.errors import InputError
 from thaw_core.io import tables
-from thaw_core.io.layouts import Layout, csv_layout, json_layout
-from thaw_core.io.locations import Location
+from thaw_core.io.layouts import Layout, detect_csv_layout, detect_json_layout
 from thaw_core.io.readers import checksums, folders, json_files, lines, typed_files
 from thaw_core.io.readers.columns import NEEDED, Kind, match_columns
 from thaw_core.io.readers.folders import format_suffix
+from thaw_core.io.storage import StoredPath
 from thaw_core.io.tables import Snapshot
 from thaw_core.settings import Ingest
 
@@ -51,8 +51,8 @@ class Source(BaseModel, frozen=True):
     size: int = 0
 
     @property
-    def locations(self) -> list[Location]:
-        return [Location(name) for name in self.paths or [self.path]]
+    def stored_paths(self) -> list[StoredPath]:
+        return [StoredPath(name) for name in self.paths or [self.path]]
 
     def match(
         self, settings: Ingest, layout: Layout, file: str, header: Sequence[str]
@@ -65,10 +65,10 @@ class Source(BaseModel, frozen=True):
 
     def has_changed(self, cache: Path | None = None) -> bool:
         """Input that is gone or in an object store counts as unchanged."""
-        found = self.locations
+        found = self.stored_paths
         if any(location.is_remote or not location.files for location in found):
             return False
-        if found[0].state == self.state:  # as thaw 0.3 recorded it
+        if checksums.file_stats(found[0]) == self.state:  # as thaw 0.3 recorded it
             return False
         with blaming(self.path):
             return [line for each in found for line in _state(each, cache)] != self.state
@@ -84,10 +84,10 @@ def describe(
 ) -> Source:
     """Find the files and their layouts. `cache` is a folder for the checksums of large files."""
     paths = [given] if isinstance(given, str | Path) else given
-    locations = list(dict.fromkeys(map(Location.of, paths)))
+    locations = list(dict.fromkeys(map(StoredPath.of_input, paths)))
     if not locations:
         raise InputError(f"The list of {kind} files is empty: give at least one path.")
-    names = tuple(location.name for location in locations)
+    names = tuple(location.text for location in locations)
     source = Source(
         kind=kind,
         path=names[0] + (f" and {len(names) - 1} more" if names[1:] else ""),
@@ -97,13 +97,13 @@ def describe(
     )
     groups, state, size = [], [], 0
     for location in locations:
-        with blaming(location.name):
+        with blaming(location.text):
             if not location.files:
-                is_folder = location.is_glob or Path(location.name).is_dir()
+                is_folder = location.is_glob or Path(location.text).is_dir()
                 raise InputError(
-                    f"{location.name} holds no file: check the path in --{kind}."
+                    f"{location.text} holds no file: check the path in --{kind}."
                     if is_folder
-                    else f"The {kind} file {location.name} does not exist: check the path in "
+                    else f"The {kind} file {location.text} does not exist: check the path in "
                     f"--{kind}."
                 )
             state += (own := _state(location, cache))
@@ -127,41 +127,43 @@ def blaming(file: str) -> Iterator[None]:
         ) from error
 
 
-def _state(location: Location, cache: Path | None) -> list[str]:
+def _state(location: StoredPath, cache: Path | None) -> list[str]:
     if location.is_delta:
         return checksums.of_delta(location)
     files = folders.data_files(location)
     found = checksums.of_files(location, files, cache)
-    return [f"{c} {location.within(file.path)}" for file, c in zip(files, found, strict=True)]
+    return [f"{c} {location.relative(file.path)}" for file, c in zip(files, found, strict=True)]
 
 
-def _size(location: Location, state: list[str]) -> int:
+def _size(location: StoredPath, state: list[str]) -> int:
     """Of a Delta table, as of the version in its state, so that upkeep changes nothing."""
     if not location.is_delta:
         return sum(file.size for file in folders.data_files(location))
-    return tables.size(Snapshot(path=location.name, version=int(state[1])))
+    return tables.size(Snapshot(path=location.text, version=int(state[1])))
 
 
-def _groups(source: Source, location: Location, state: list[str], settings: Ingest) -> list[Group]:
+def _groups(
+    source: Source, location: StoredPath, state: list[str], settings: Ingest
+) -> list[Group]:
     if location.is_delta:
         if not location.is_remote:
-            tables.require_plain_path(location.name)
+            tables.require_plain_path(location.text)
         layout = Layout(format="delta", header=typed_files.delta_names(location))
-        source.match(settings, layout, location.name, layout.header or ())
-        return [Group(layout=layout, location=location.name)]
+        source.match(settings, layout, location.text, layout.header or ())
+        return [Group(layout=layout, location=location.text)]
     files, groups = folders.data_files(location), dict[Layout, Group]()
     folders.require_no_table(location, files)
     for file, line in zip(files, state, strict=True):
         with blaming(file.path):
             found = _layout(source, location, file.path, settings) if file.size else None
         if found:
-            group = groups.setdefault(found, Group(layout=found, location=location.name))
+            group = groups.setdefault(found, Group(layout=found, location=location.text))
             group.files.append(file.path)
-            group.checksums.append(line.removesuffix(f" {location.within(file.path)}"))
+            group.checksums.append(line.removesuffix(f" {location.relative(file.path)}"))
     return list(groups.values())
 
 
-def _layout(source: Source, location: Location, path: str, settings: Ingest) -> Layout | None:
+def _layout(source: Source, location: StoredPath, path: str, settings: Ingest) -> Layout | None:
     layout = Layout(format=folders.format_of(location, path))
     if layout.format == "parquet":
         with location.open_seekable(path) as file:
@@ -182,8 +184,8 @@ def _layout(source: Source, location: Location, path: str, settings: Ingest) -> 
     if layout.format == "csv":
         setting, match = f"{SETTING_PREFIX[source.kind]}_header", partial(source.match, settings)
         given = getattr(settings, setting)
-        return csv_layout(path, start, partial(match, layout, path), given, setting)
-    layout = json_layout(path, start)
+        return detect_csv_layout(path, start, partial(match, layout, path), given, setting)
+    layout = detect_json_layout(path, start)
     names = json_files.first_names(
         path,
         layout,

@@ -7,11 +7,11 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from thaw_core.errors import InputError
-from thaw_core.io.locations import Location
 from thaw_core.io.readers import checksums
 from thaw_core.io.readers.columns import NEEDED, match_columns
 from thaw_core.io.readers.lines import LINE_LENGTH
 from thaw_core.io.sources import Source, describe
+from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Columns, Ingest
 
 CLEAN = b"user_id,item_id,timestamp\nu,i,1\n"
@@ -132,7 +132,9 @@ def test_a_source_changes_with_its_content_and_not_with_its_times(tmp_path, monk
 
 def test_a_source_that_thaw_0_3_recorded_changes_only_with_its_file(tmp_path):
     (path := tmp_path / "a.csv").write_bytes(CLEAN)
-    old = Source(kind="interactions", path=str(path), state=Location(str(path)).state)
+    old = Source(
+        kind="interactions", path=str(path), state=checksums.file_stats(StoredPath(str(path)))
+    )
     assert not old.has_changed()
     path.write_bytes(CLEAN * 2)
     assert old.has_changed()

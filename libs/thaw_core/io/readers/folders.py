@@ -9,8 +9,8 @@ from pyarrow import fs
 
 from thaw_core.errors import InputError
 from thaw_core.io.layouts import Format
-from thaw_core.io.locations import Location
 from thaw_core.io.readers.lines import CODECS
+from thaw_core.io.storage import StoredPath
 
 _FORMATS: dict[str, Format] = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".dat", ".inter", ".item"], "csv"),
@@ -34,26 +34,28 @@ _SIDE_FILE = re.compile(
 )
 
 
-def data_files(location: Location) -> list[fs.FileInfo]:
+def data_files(location: StoredPath) -> list[fs.FileInfo]:
     """List the files that hold rows. A file that is named by itself always does."""
     return [
         file
         for file in location.files
-        if file.path == location.base or not _SIDE_FILE.search(location.within(file.path))
+        if file.path == location.base or not _SIDE_FILE.search(location.relative(file.path))
     ]
 
 
-def require_no_table(location: Location, files: list[fs.FileInfo]) -> None:
+def require_no_table(location: StoredPath, files: list[fs.FileInfo]) -> None:
     """Raise if Parquet files belong to a Delta or Hudi table, which keeps deleted rows in them."""
     paths = (PurePosixPath(file.path) for file in files if file.extension == "parquet")
     for folder in sorted({folder for path in paths for folder in path.parents if folder.name}):
         with suppress(OSError):  # a bucket's keys may not reach above the input
-            logs = location.system.get_file_info([f"{folder}/_delta_log", f"{folder}/.hoodie"])
+            logs = location.input_system.get_file_info(
+                [f"{folder}/_delta_log", f"{folder}/.hoodie"]
+            )
             is_delta, is_hudi = (log.type == fs.FileType.Directory for log in logs)
             if is_delta or is_hudi:
                 fix = "give that folder itself" if is_delta else "export the table as Parquet"
                 raise InputError(
-                    f"{location.name} has files of the {'Delta' if is_delta else 'Hudi'} table "
+                    f"{location.text} has files of the {'Delta' if is_delta else 'Hudi'} table "
                     f"{folder}, which still hold deleted rows: {fix}."
                 )
 
@@ -63,14 +65,14 @@ def format_suffix(path: str) -> str:
     return (name.with_suffix("") if name.suffix in CODECS else name).suffix
 
 
-def format_of(location: Location, path: str) -> Format:
+def format_of(location: StoredPath, path: str) -> Format:
     suffix = format_suffix(path)
     if suffix in _FORMATS:
         return _FORMATS[suffix]
     if suffix in _FIXES:
         other = "" if path == location.base else ", or give a glob that leaves it out"
         raise InputError(f"{path} is {_FIXES[suffix]}{other}.")
-    with location.open(path, unpack=False) as stream:
+    with location.open(path, decompress=False) as stream:
         if stream.read(4) == b"PAR1":  # Hive and Athena give their files no suffix
             return "parquet"
     raise InputError(

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from thaw_core.errors import InputError
-from thaw_core.io.locations import Location
+from thaw_core.io.storage import StoredPath
 
 LINE_LENGTH = 2**23
 """The longest line that thaw reads."""
@@ -30,7 +30,7 @@ def not_utf8(path: str, line: int) -> InputError:
     )
 
 
-def read_start(location: Location, path: str, size: int) -> bytes:
+def read_start(location: StoredPath, path: str, size: int) -> bytes:
     """Give the first bytes of the text. Raise now if the file's start unpacks too far."""
     with location.open_seekable(path) as raw:
         head = raw.read(LINE_LENGTH // MAX_EXPANSION)
@@ -41,7 +41,7 @@ def read_start(location: Location, path: str, size: int) -> bytes:
         return _unpacked(raw, path).read(size)
 
 
-def read_lines(location: Location, path: str) -> Iterator[str]:
+def read_lines(location: StoredPath, path: str) -> Iterator[str]:
     """Each line with its end, which may be LF, CRLF or CR."""
     number = length = allowed = 0
     # On an object store each read is a request.

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 
 from thaw_core.errors import InputError
 from thaw_core.io.layouts import Layout
-from thaw_core.io.locations import Location
 from thaw_core.io.readers import folders, json_files, refusals, typed_files
 from thaw_core.io.readers.batches import Batch
 from thaw_core.io.readers.columns import LOG_TEXTS
@@ -96,7 +95,7 @@ def _pieces(source: Source) -> Iterator[Piece]:
 
 
 def _delta_pieces(group: Group) -> Iterator[Piece]:
-    files = typed_files.delta_files(Location(group.location))
+    files = typed_files.delta_files(StoredPath(group.location))
     if files is None:
         yield Piece(group.layout, group.location, group.location)
     for path, partitions in (files or {}).items():
@@ -104,7 +103,7 @@ def _delta_pieces(group: Group) -> Iterator[Piece]:
 
 
 def _split(whole: Piece) -> list[Piece]:
-    with Location(whole.location).open_seekable(whole.path) as file:
+    with StoredPath(whole.location).open_seekable(whole.path) as file:
         if (count := -(-file.size() // PIECE_BYTES)) < 2:
             return [whole]
         groups = list(range(pq.read_metadata(file).num_row_groups))
@@ -131,7 +130,7 @@ def _read_piece(source: Source, rules: Rules, folder: StoredPath, job: Job) -> O
 
 
 def _batches(source: Source, rules: Rules, piece: Piece) -> Iterator[Batch]:
-    layout, location, settings = piece.layout, Location(piece.location), rules.settings
+    layout, location, settings = piece.layout, StoredPath(piece.location), rules.settings
 
     def match(header: Iterable[str]) -> dict[str, str]:
         found = source.match(settings, layout, piece.path, list(header))

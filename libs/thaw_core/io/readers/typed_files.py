@@ -11,9 +11,9 @@ from deltalake import QueryBuilder
 
 from thaw_core.errors import InputError
 from thaw_core.io import tables
-from thaw_core.io.locations import Location
 from thaw_core.io.readers.batches import BATCH_ROWS, Batch, as_string, as_strings, dig
 from thaw_core.io.readers.columns import DATE, numbered
+from thaw_core.io.storage import StoredPath
 
 _TIMES = ("timestamp", DATE, "launched_at")
 _EXACT = ("user_id", "item_id", *_TIMES)
@@ -34,7 +34,7 @@ def paths_in(fields: Iterable[pa.Field]) -> dict[str, tuple[str, ...]]:
 
 
 def read_parquet(
-    location: Location, path: str, columns: dict[str, str], row_groups: Sequence[int] | None
+    location: StoredPath, path: str, columns: dict[str, str], row_groups: Sequence[int] | None
 ) -> Iterator[Batch]:
     with location.open_seekable(path) as stream:
         file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
@@ -47,16 +47,16 @@ def read_parquet(
         yield from _batches(path, rows, wanted, start)
 
 
-def delta_names(location: Location) -> tuple[str, ...]:
-    return tuple(paths_in(pa.schema(tables.open_table(location.name).schema().to_arrow())))
+def delta_names(location: StoredPath) -> tuple[str, ...]:
+    return tuple(paths_in(pa.schema(tables.open_table(location.text).schema().to_arrow())))
 
 
-def delta_files(location: Location) -> dict[str, dict[str, str | None]] | None:
+def delta_files(location: StoredPath) -> dict[str, dict[str, str | None]] | None:
     """List a table's current files with their partitions, or None if they are not its rows.
 
     They are not where it has deletion vectors or renamed columns.
     """
-    table = tables.open_table(location.name)
+    table = tables.open_table(location.text)
     protocol, keys = table.protocol(), table.metadata().partition_columns
     if protocol.min_reader_version == 2 or set(protocol.reader_features or ()) - _PLAIN_FEATURES:
         return None
@@ -70,14 +70,14 @@ def delta_files(location: Location) -> dict[str, dict[str, str | None]] | None:
     return {f"{location.base}/{name}": files[name] for name in sorted(files)}
 
 
-def read_delta(location: Location, columns: dict[str, str]) -> Iterator[Batch]:
+def read_delta(location: StoredPath, columns: dict[str, str]) -> Iterator[Batch]:
     """Scan a whole table through deltalake's own engine."""
-    table = tables.open_table(location.name)
+    table = tables.open_table(location.text)
     paths = paths_in(pa.schema(table.schema().to_arrow()))
     wanted = {column: paths[name] for column, name in columns.items()}
     names = ", ".join({'"' + path[0].replace('"', '""') + '"' for path in wanted.values()})
     rows = QueryBuilder().register("rows", table).execute(f"select {names} from rows")
-    return _batches(location.name, pa.RecordBatchReader.from_stream(rows), wanted, 0)
+    return _batches(location.text, pa.RecordBatchReader.from_stream(rows), wanted, 0)
 
 
 def _batches(

@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 from shop_files import HEADER, json_lines, read, read_items, write
 
 from thaw_core.errors import InputError
-from thaw_core.io.locations import Location
 from thaw_core.io.readers.lines import LINE_LENGTH
 from thaw_core.io.readers.typed_files import delta_files
 from thaw_core.io.sources import describe
+from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Ingest
 
 NAMES = ["user_id", "item_id", "timestamp", "note"]
@@ -212,7 +212,7 @@ def test_a_delta_table_that_may_have_deletion_vectors_is_read_by_its_engine(tmp_
     features = {"delta.enableDeletionVectors": "true"}
     write_deltalake(tmp_path, rows, partition_by=["type"], configuration=features)
     DeltaTable(tmp_path).delete("user_id = 'gone'")
-    assert delta_files(Location(str(tmp_path))) is None
+    assert delta_files(StoredPath(str(tmp_path))) is None
     assert read(tmp_path, "user_id", "event_type") == [("b", "buy")]
 
 
