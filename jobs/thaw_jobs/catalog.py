@@ -6,7 +6,7 @@ from typing import Self
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from thaw_jobs.timeline import Span, keyed, time_at
+from thaw_jobs.timeline import Span, keyed, latest_times, time_at
 
 RECENT_HALF_LIFE = 1 / 16
 MAX_REPEATS = 5
@@ -64,20 +64,16 @@ class Clock:
     """Of a vote, in microseconds."""
 
     @classmethod
-    def at(cls, present: int, votes: DataFrame, span: Span, runaways: dict[str, int]) -> Self:
-        """`span` is that of the votes."""
+    def at_end(cls, votes: DataFrame, span: Span, runaways: dict[str, int]) -> Self:
+        """The present is the log's end, less a few votes: a wrong date would age all others.
+
+        `span` is that of the votes.
+        """
+        present = latest_times(votes, span)[-1] + 1
         usual = votes.where(~F.col("item_id").isin(list(runaways)))
         count = span.count - sum(runaways.values())
         median = time_at(usual, count // 2, span.first, span.very_last) if count else present
         return cls(present, max(1, present - median))
-
-    @classmethod
-    def at_end(cls, votes: DataFrame, span: Span, runaways: dict[str, int]) -> Self:
-        """The present is the log's end, less a few votes: a wrong date would age all others."""
-        ignored = min(max(2, span.count // 1000), span.count // 10, 10_000)
-        micros = F.unix_micros("timestamp")
-        latest = votes.where(micros <= span.last).orderBy(micros.desc()).limit(ignored + 1)
-        return cls.at(latest.agg(F.min(micros)).collect()[0][0] + 1, votes, span, runaways)
 
     def age(self, micros: Column | None = None) -> Column:
         """Of a time, by default a row's timestamp."""
@@ -97,9 +93,13 @@ def make_catalog(items: DataFrame, votes: DataFrame, clock: Clock, seed: int) ->
         clock.age(F.unix_micros(F.min("first_event"))).alias("age"),
         F.min("first_event").alias("first_event"),
     )
-    number = F.row_number().over(Window.orderBy(keyed(seed, "item", "item_id"), "item_id")) - 1
     return (
         items.join(sales, "item_id", "left")
         .fillna(0, ["events", "training_events", "users", "recent_events", "age"])
-        .withColumns({"item": number, "is_cold": F.col("events") == 0})
+        .withColumns({"item": item_number(seed), "is_cold": F.col("events") == 0})
     )
+
+
+def item_number(seed: int) -> Column:
+    """An item's position in seeded-hash order, which settles ties."""
+    return F.row_number().over(Window.orderBy(keyed(seed, "item", "item_id"), "item_id")) - 1

@@ -1,7 +1,7 @@
 """The curve of cold against warm recall for each run, and the point on it that a run uses."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from thaw_core.ranking.exposure import (
     ExposureReranker,
     boost_for,
     choose_level,
+    warm_budget,
 )
 from thaw_core.ranking.shortlists import tops_of
 from thaw_core.ranking.topk import NO_ITEM
@@ -84,9 +85,8 @@ class OperatingPoint:
     chosen_by: str
 
     def row(self) -> dict[str, object]:
-        return {"run": self.run, "level": self.level, "chosen_by": self.chosen_by} | asdict(
-            self.boost
-        )
+        boost = {"offset": self.boost.offset, "cap": self.boost.cap}
+        return {"run": self.run, "level": self.level, "chosen_by": self.chosen_by} | boost
 
 
 def operating_point(
@@ -101,6 +101,8 @@ def operating_point(
     level, chosen_by = choose_level(curve, exposure), "validation"
     if level is None:
         # A slot in n costs at most a hit in n, since the last slots of a list are its weakest.
-        level = exposure.max_warm_loss if exposure.share is None else exposure.share
+        level = warm_budget(exposure) if exposure.share is None else exposure.share
         chosen_by = "the setting alone, since validation had no cold items or no warm hits"
-    return OperatingPoint(run, level, probes.boost(level), chosen_by)
+    is_limited = exposure.share is not None or exposure.max_warm_loss is not None
+    boost = replace(probes.boost(level), keeps_earned=not is_limited)
+    return OperatingPoint(run, level, boost, chosen_by)

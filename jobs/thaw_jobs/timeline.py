@@ -46,6 +46,14 @@ class Span:
         return cls(count, first, last, very_last, future)
 
 
+def latest_times(events: DataFrame, span: Span) -> list[int]:
+    """The times of the last 0.1% of the events, latest first. Any but the last may be wrong."""
+    doubted = min(max(2, span.count // 1000), span.count // 10, 10_000)
+    micros = F.unix_micros("timestamp")
+    latest = events.where(micros <= span.last).select(micros.alias("micros"))
+    return [row.micros for row in latest.orderBy(F.desc("micros")).limit(doubted + 1).collect()]
+
+
 def keyed(seed: int, purpose: str, *columns: Column | str) -> Column:
     """The randomness of a row: a hash of the seed and of the row's key."""
     return F.xxhash64(F.lit(seed), F.lit(purpose), *columns)

@@ -29,7 +29,7 @@ Batches = Iterator[pa.RecordBatch]
 
 
 @dataclass(frozen=True)
-class Candidates:
+class StoredCatalog:
     """A catalog without its vectors, which stay in their table until they are asked for."""
 
     vectors: Snapshot
@@ -69,8 +69,8 @@ class Candidates:
 
 
 def run(spark: SparkSession, task: RankTask) -> None:
-    context, k = spark.sparkContext, task.params.k or LIST_LENGTH
-    candidates, ranked = Candidates.of(task), context.accumulator(0)
+    context, k = spark.sparkContext, LIST_LENGTH
+    candidates, ranked = StoredCatalog.of(task), context.accumulator(0)
     is_whole = candidates.megabytes <= task.resources.broadcast_mb
     shared = context.broadcast(candidates.whole() if is_whole else candidates)
 

@@ -21,7 +21,7 @@ from thaw_jobs.catalog import (
     runaway_items,
     with_few_repeats,
 )
-from thaw_jobs.requests import probes, query_moments
+from thaw_jobs.histories import probes, query_moments
 from thaw_jobs.timeline import Span, as_datetime, as_micros, in_order, keyed, time_at, uniform
 
 TRAIN_TENTHS = 7
@@ -34,33 +34,32 @@ def run(spark: SparkSession, task: SplitTask) -> None:
         delta.read(spark, table)
         for table in (log.interactions, log.hidden, log.guest_events, log.items)
     )
-    is_validation, is_final = bool(task.inputs.served), bool(task.params.is_final)
+    kind = task.params.kind
     if task.inputs.served:
         end = F.timestamp_micros(F.lit(task.inputs.served.read_counts()["cut"]))
         events, guests = (rows.where(F.col("timestamp") < end) for rows in (events, guests))
         items = items_known_by(items, events.select("item_id").union(guests.select("item_id")), end)
     events = events.cache()
-    is_serving = task.params.is_serving  # a backtest's protocol counts every event
-    counted = ordinary_events(events).cache() if is_serving else events
-    micros = find_cut(counted, None if is_validation else settings.cut, is_final)
+    # A backtest's protocol counts every event.
+    counted = ordinary_events(events).cache() if kind == "serving validation" else events
+    micros = find_cut(counted, settings.cut if kind == "test" else None, kind == "final")
     cut = F.timestamp_micros(F.lit(micros))
-    is_before = F.lit(True) if is_final else F.col("timestamp") < cut
+    is_before = F.lit(True) if kind == "final" else F.col("timestamp") < cut
     votes = count_votes(events.where(is_before), guests.where(is_before)).cache()
     span = Span.of(votes, datetime.now(UTC))
     runaways = runaway_items(votes, span.count)
-    clock = (
-        Clock.at_end(votes, span, runaways) if is_final else Clock.at(micros, votes, span, runaways)
-    )
+    # It depends on the training events alone, so a fit at the cut trains the backtest's model.
+    clock = Clock.at_end(votes, span, runaways) if span.count else Clock(micros, 1)
     catalog = make_catalog(items, votes, clock, seed).cache()
     ordered = in_order(events, seed).join(catalog.select("item_id", "item"), "item_id").cache()
     train = ordered.where(F.col("timestamp") < cut)
     everything = with_hidden(ordered, hidden, catalog)
     tested = tested_events(everything, catalog, cut, settings, seed).cache()
     counts = {"cut": micros} | count(train, tested, catalog)
-    if not is_validation and not is_final:
+    if kind == "test":
         refuse_if_empty(counts)
     queries = tested.where("reason is null")
-    if is_serving:  # so that a bot has little say in what validation chooses
+    if kind == "serving validation":  # so that a bot has little say in what validation chooses
         queries = with_few_repeats(queries, F.asc("timestamp"))
     asks = is_sampled(settings, seed)  # so that no other user's histories are built
     moments = query_moments(
@@ -87,7 +86,7 @@ def items_known_by(items: DataFrame, events: DataFrame, end: Column) -> DataFram
 
 def find_cut(events: DataFrame, given: datetime | None, is_final: bool) -> int:
     """The cut, in microseconds."""
-    if given and not is_final:
+    if given:
         return as_micros(given)
     micros = F.unix_micros("timestamp")
     total, first, last = events.agg(F.count("*"), F.min(micros), F.max(micros)).collect()[0]

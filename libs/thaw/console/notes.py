@@ -12,13 +12,13 @@ from thaw_core.io import tables
 from thaw_core.io.tables import Snapshot
 from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import LIST_LENGTH, Sample
+from thaw_core.stages.specs.evaluating import EvaluateTask
 from thaw_core.stages.specs.preparing import (
     ContinuityTask,
     IngestCatalogTask,
     IngestTask,
     SplitTask,
 )
-from thaw_core.stages.specs.ranking import EvaluateTask
 from thaw_core.stages.specs.training import AuditTask, JudgeTask, SampleTask, TrainTask
 from thaw_core.stages.task import Task
 from thaw_core.store.metadata import read_metadata
@@ -50,7 +50,7 @@ def after(task: Task) -> Iterator[str]:
             yield from profile(task.outputs.profile.read_counts())
         case ContinuityTask():
             yield from continuity(task.outputs.continuity.read_counts())
-        case SplitTask() if not task.params.is_final:
+        case SplitTask() if task.params.kind != "final":
             yield from split(task.outputs.counts.read_counts())
         case AuditTask():
             yield from audit(task.outputs.audit)

@@ -16,8 +16,6 @@ from thaw.reports.wording import baseline_of, counted, whose
 from thaw.runtime.workspace import Workspace
 from thaw_core.io import tables
 
-_UNEVEN_SHARE = 0.03
-
 
 def _print(title: str | None, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
@@ -34,20 +32,22 @@ def _print(title: str | None, header: Sequence[str], rows: Iterable[Sequence[str
 
 
 def metrics(rows: pd.DataFrame, heading: str) -> None:
+    """Print a `metrics` or `replay_metrics` table."""
     if rows.empty:
         print(f"{heading}: there is no query to measure on.")
         return
     figures = {(row.run, row.group, row.k): row for row in rows.itertuples()}
     queries = dict(zip(rows["group"], rows["queries"], strict=True))
+    groups = [group for group in ("cold", "warm", "all", "unsold") if group in queries]
     counts = " and ".join(f"{queries.get(group, 0):,} {group}" for group in ("cold", "warm"))
     for k in (10, 50):
         _print(
             f"{heading}: recall@{k} in %, with 95% intervals, on {counts} queries",
-            ["run", *queries, "cold slots"],
+            ["run", *groups, "cold slots"],
             (
                 [
                     run,
-                    *(_interval(figures[run, group, k]) for group in queries),
+                    *(_interval(figures[run, group, k]) for group in groups),
                     _slots(figures[run, "all", k]),
                 ]
                 for run in rows["run"].unique()
@@ -123,16 +123,9 @@ def published(out: str | Path) -> None:
     workspace = Workspace.open(out)
     (row,) = tables.read(workspace.current("published")).to_pylist()
     release = workspace.require_release()
-    typical = row["typical_new_share"]
-    is_uneven = abs(typical - row["new_share"]) >= _UNEVEN_SHARE
     print(
         f"{row['users']:,} users have a list of up to {row['k']} items, from {release.fit.run}. "
-        f"{row['new_items']:,} new items take {row['new_share']:.0%} of the slots"
-        + (
-            f", and {typical:.0%} where users with the same history count once."
-            if is_uneven
-            else "."
-        )
+        f"{row['new_items']:,} new items take {row['new_share']:.0%} of the slots."
     )
     print(release.age(datetime.now(UTC)))
     print(f"The lists are the Delta table {workspace.table('recommendations')}")

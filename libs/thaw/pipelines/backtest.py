@@ -1,6 +1,7 @@
 """The stage graphs of `backtest` and `audit`."""
 
 import re
+from dataclasses import dataclass
 
 from thaw.config import variants
 from thaw.pipelines.builder import Dataset, Pin, PlanBuilder, unpinned
@@ -8,21 +9,41 @@ from thaw.runtime.plan import VALIDATION, Plan
 from thaw_core.data.hashing import digest
 from thaw_core.io.sources import Source
 from thaw_core.settings import Settings
-from thaw_core.stages.specs.ranking import ReportTask, SweepPoint
+from thaw_core.stages import tables as t
+from thaw_core.stages.specs.evaluating import (
+    EvaluateReplayTask,
+    EvaluateTask,
+    ReportTask,
+    SweepPoint,
+)
+from thaw_core.stages.specs.preparing import SplitTask
+from thaw_core.stages.specs.ranking import RankTask
+from thaw_core.stages.specs.replaying import ReplayTask
+from thaw_core.stages.specs.training import AuditTask
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What one split gave. `models` are by run."""
+
+    models: dict[str, t.ModelTable]
+    rankers: t.RankersTable
+    lists: ReplayTask.Outputs
+    frozen: EvaluateTask.Outputs
+    replayed: EvaluateReplayTask.Outputs
 
 
 def backtest_plan(settings: Settings, sources: dict[str, Source], pin: Pin = unpinned) -> Plan:
     plan = Plan(settings=pin(settings), sources=sources)
     builder = PlanBuilder(plan, plan.settings)
-    inputs, points, swept = _add_backtest(builder), [], {}
+    inputs, points, swept, replay_swept = _add_backtest(builder), [], {}, {}
     for name, value, changed in variants(settings):
-        metrics = _add_backtest(
-            PlanBuilder(plan, pin(changed), f"sweep/{name}/{_slug(value)}/")
-        ).metrics
-        swept[metrics.path] = metrics
-        points.append(SweepPoint(setting=name, value=str(value), metrics=metrics.path))
-    params = ReportTask.Params(settings=plan.settings, sweep=points)
-    builder.add(ReportTask, "", params, inputs.model_copy(update={"swept": swept}))
+        key = f"sweep/{name}/{_slug(value)}/"
+        variant = _add_backtest(PlanBuilder(plan, pin(changed), key))
+        swept[key], replay_swept[key] = variant.metrics, variant.replay_metrics
+        points.append(SweepPoint(setting=name, value=str(value), key=key))
+    inputs = inputs.model_copy(update={"swept": swept, "replay_swept": replay_swept})
+    builder.add(ReportTask, "", ReportTask.Params(settings=plan.settings, sweep=points), inputs)
     return builder.finish()
 
 
@@ -54,19 +75,99 @@ def _add_backtest(builder: PlanBuilder) -> ReportTask.Inputs:
     audit = (
         builder.add_audit(VALIDATION, data, validation, test, pairs) if builder.is_judged else None
     )
-    validated = builder.add_evaluation(VALIDATION, data, validation, audit, None)
-    tested = builder.add_evaluation("", data, test, audit, validated)
+    validated = _add_evaluation(builder, VALIDATION, data, validation, audit, test.counts)
+    tested = _add_evaluation(builder, "", data, test, audit, validated)
     return ReportTask.Inputs(
-        **dict(tested.figures),
+        **dict(tested.replayed),
         models=tested.models,
+        metrics=tested.frozen.metrics,
+        comparisons=tested.frozen.comparisons,
+        curves=tested.frozen.curves,
+        exposure=tested.frozen.exposure,
+        rankers=tested.lists.rankers,
         profile=log.profile,
         audit=audit.audit if audit else None,
         catalog=test.catalog,
         moments=test.moments,
         counts=test.counts,
-        validation_metrics=validated.figures.metrics,
+        validation_metrics=validated.replayed.replay_metrics,
         swept={},
+        replay_swept={},
     )
+
+
+def _add_evaluation(
+    builder: PlanBuilder,
+    folder: str,
+    data: Dataset,
+    split: SplitTask.Outputs,
+    audit: AuditTask.Outputs | None,
+    basis: t.CountsTable | Evaluation,
+) -> Evaluation:
+    """From a split to its figures under both protocols.
+
+    The `basis` of a test split is its validation, whose choices it takes. That of a validation
+    split is the counts of the split that it serves.
+    """
+    settings, runs = builder.settings, builder.runs
+    validated, served = (basis, None) if isinstance(basis, Evaluation) else (None, basis)
+    preferences = builder.add_judge(folder, data, split, audit) if audit else None
+    models = {
+        name: builder.add_train(
+            folder, name, data, split, preferences, validated and validated.models[name]
+        )
+        for name, run in runs.items()
+        if run.is_trained
+    }
+    replay, queries = builder.add_replay_inputs(folder, data, split, served, models)
+    rankers = validated.rankers if validated else builder.add_rankers(replay)
+    lists = builder.add(
+        ReplayTask,
+        f"{folder}replay/",
+        ReplayTask.Params(exposure=settings.exposure, k=settings.serving.k),
+        ReplayTask.Inputs(**dict(replay), rankers=rankers),
+    ).outputs
+    shortlists = {
+        name: _add_shortlists(builder, f"{folder}runs/{name}/", name, data, split, models.get(name))
+        for name, run in runs.items()
+        if run.has_frozen_vectors
+    }
+    frozen = builder.add(
+        EvaluateTask,
+        folder,
+        EvaluateTask.Params(runs=tuple(runs), exposure=settings.exposure, seed=settings.seed),
+        EvaluateTask.Inputs(
+            shortlists=shortlists,
+            baseline_lists=lists.frozen_lists if len(shortlists) < len(runs) else None,
+            catalog=split.catalog,
+            queries=split.queries,
+            validation_curves=validated.frozen.curves if validated else None,
+        ),
+    ).outputs
+    replayed = builder.add(
+        EvaluateReplayTask,
+        folder,
+        EvaluateReplayTask.Params(runs=tuple(runs), seed=settings.seed),
+        EvaluateReplayTask.Inputs(
+            lists=lists.lists, rankings=frozen.rankings, catalog=split.catalog, queries=queries
+        ),
+    ).outputs
+    return Evaluation(models, rankers, lists, frozen, replayed)
+
+
+def _add_shortlists(
+    builder: PlanBuilder,
+    folder: str,
+    name: str,
+    data: Dataset,
+    split: SplitTask.Outputs,
+    model: t.ModelTable | None,
+) -> t.ShortlistsTable:
+    vectors = builder.add_encode(
+        folder, name, data, split.catalog, split.moments, model, blended=True
+    )
+    inputs = RankTask.Inputs(**dict(vectors), catalog=split.catalog)
+    return builder.add(RankTask, folder, RankTask.Params(), inputs).outputs.shortlists
 
 
 def _slug(value: object) -> str:

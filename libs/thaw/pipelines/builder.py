@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from thaw.runtime.plan import VALIDATION, Plan, Step
+from thaw_core.errors import InputError
 from thaw_core.models.metadata import Hyperparameters
+from thaw_core.nightly.recipes import reads_neighbours
 from thaw_core.settings import Judge, Settings
 from thaw_core.settings.runs import RUNS
 from thaw_core.stages import tables as t
 from thaw_core.stages.specs.preparing import EmbedTask, IngestTask, ServingIngest, SplitTask
-from thaw_core.stages.specs.ranking import EncodeTask, EvaluateTask, RankTask
+from thaw_core.stages.specs.ranking import CalibrateTask, EncodeTask
+from thaw_core.stages.specs.replaying import RankerTask, ReplayInputs, StatisticsTask
 from thaw_core.stages.specs.training import (
     AuditedJudge,
     AuditTask,
@@ -39,20 +42,14 @@ class Dataset:
     text_vectors: t.TextVectorsTable | None
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    """One split's trained models by run, and their figures."""
-
-    models: dict[str, t.ModelTable]
-    figures: EvaluateTask.Outputs
-
-
 class PlanBuilder:
     """Adds steps to a plan, under one set of settings. A step that the plan has is shared."""
 
     def __init__(self, plan: Plan, settings: Settings, root: str = "") -> None:
         self.plan, self.settings, self.root = plan, settings, root
-        self.runs = {name: RUNS[name] for name in settings.runs}
+        self.runs = {name: RUNS[name] for name in settings.applicable_runs}
+        if not self.runs:
+            raise InputError("The run repeat needs repeats: set split.allow_repeats=true.")
         self.is_judged = any(run.labels for run in self.runs.values())
 
     def add(
@@ -110,13 +107,8 @@ class PlanBuilder:
     ) -> tuple[SplitTask.Outputs, SplitTask.Outputs]:
         """The main split, and its validation split. For serving, the main one has no test."""
 
-        def add_split(folder: str, served: t.CountsTable | None) -> SplitTask.Outputs:
-            params = SplitTask.Params(
-                split=self.settings.split,
-                seed=self.settings.seed,
-                is_final=True if is_serving and not served else None,
-                is_serving=True if is_serving and served else None,
-            )
+        def add_split(folder: str, kind: str, served: t.CountsTable | None) -> SplitTask.Outputs:
+            params = SplitTask.Params(split=self.settings.split, seed=self.settings.seed, kind=kind)
             inputs = SplitTask.Inputs(
                 interactions=log.interactions,
                 hidden=log.hidden,
@@ -126,8 +118,9 @@ class PlanBuilder:
             )
             return self.add(SplitTask, folder, params, inputs).outputs
 
-        main = add_split("", None)
-        return main, add_split(VALIDATION, main.counts)
+        main = add_split("", "final" if is_serving else "test", None)
+        kind = "serving validation" if is_serving else "validation"
+        return main, add_split(VALIDATION, kind, main.counts)
 
     def add_audit(
         self,
@@ -236,6 +229,7 @@ class PlanBuilder:
         catalog: t.CatalogTable,
         moments: t.MomentsTable,
         model: t.ModelTable | None,
+        blended: bool,
     ) -> EncodeTask.Outputs:
         inputs = EncodeTask.Inputs(
             catalog=catalog,
@@ -243,44 +237,88 @@ class PlanBuilder:
             model=model,
             moments=moments,
         )
-        return self.add(EncodeTask, folder, EncodeTask.Params(run=name), inputs).outputs
+        return self.add(
+            EncodeTask,
+            folder,
+            EncodeTask.Params(run=name, blended=blended and RUNS[name].blended),
+            inputs,
+        ).outputs
 
-    def add_rank(
+    def add_calibration(
         self,
         folder: str,
-        vectors: EncodeTask.Outputs,
+        name: str,
+        data: Dataset,
         catalog: t.CatalogTable,
-        k: int | None = None,
-    ) -> t.ShortlistsTable:
-        inputs = RankTask.Inputs(**dict(vectors), catalog=catalog)
-        return self.add(RankTask, folder, RankTask.Params(k=k), inputs).outputs.shortlists
+        model: t.ModelTable,
+        histories: t.SequencesTable | t.MomentsTable,
+    ) -> t.CalibrationTable:
+        inputs = CalibrateTask.Inputs(
+            catalog=catalog,
+            text_vectors=data.text_vectors,
+            model=model,
+            sequences=histories if isinstance(histories, t.SequencesTable) else None,
+            moments=histories if isinstance(histories, t.MomentsTable) else None,
+        )
+        params, place = CalibrateTask.Params(run=name), f"{folder}calibration/{name}/"
+        return self.add(CalibrateTask, place, params, inputs).outputs.calibration
 
-    def add_evaluation(
+    def add_replay_inputs(
         self,
         folder: str,
         data: Dataset,
         split: SplitTask.Outputs,
-        audit: AuditTask.Outputs | None,
-        validated: Evaluation | None,
-    ) -> Evaluation:
-        """From a split to its figures. With no `validated`, the split makes its own choices."""
-        preferences = self.add_judge(folder, data, split, audit) if audit else None
-        models, shortlists = {}, {}
-        for name, run in self.runs.items():
-            if run.is_trained:
-                chosen = validated.models[name] if validated else None
-                models[name] = self.add_train(folder, name, data, split, preferences, chosen)
-            place, model = f"{folder}runs/{name}/", models.get(name)
-            vectors = self.add_encode(place, name, data, split.catalog, split.moments, model)
-            shortlists[name] = self.add_rank(place, vectors, split.catalog)
-        settings = self.settings
-        params = EvaluateTask.Params(
-            runs=settings.runs, exposure=settings.exposure, seed=settings.seed
+        served: t.CountsTable | None,
+        models: dict[str, t.ModelTable],
+    ) -> tuple[ReplayInputs, t.ReplayQueriesTable]:
+        """All that a split's replay reads. A validation split ends at the cut of `served`."""
+        settings, folder = self.settings, f"{folder}replay/"
+        params = StatisticsTask.Params(
+            every=settings.replay.every,
+            with_neighbours=any(map(reads_neighbours, self.runs)),
+            seed=settings.seed,
         )
-        inputs = EvaluateTask.Inputs(
-            shortlists=shortlists,
+        inputs = StatisticsTask.Inputs(
+            interactions=data.log.interactions,
+            guest_events=data.log.guest_events,
             catalog=split.catalog,
+            moments=split.moments,
             queries=split.queries,
-            validation_curves=validated.figures.curves if validated else None,
+            counts=split.counts,
+            served=served,
         )
-        return Evaluation(models, self.add(EvaluateTask, folder, params, inputs).outputs)
+        log = self.add(StatisticsTask, folder, params, inputs).outputs
+        blended = {name: models[name] for name, run in self.runs.items() if run.blended}
+        vectors = {
+            name: self.add_encode(
+                f"{folder}runs/{name}/", name, data, split.catalog, split.moments, model, False
+            )
+            for name, model in blended.items()
+        }
+        replay = ReplayInputs(
+            catalog=split.catalog,
+            clock=log.clock,
+            statistics=log.statistics,
+            requests=log.requests,
+            query_vectors={name: each.query_vectors for name, each in vectors.items()},
+            item_vectors={name: each.item_vectors for name, each in vectors.items()},
+            calibration={
+                name: self.add_calibration(
+                    folder, name, data, split.catalog, model, split.sequences
+                )
+                for name, model in blended.items()
+            },
+        )
+        return replay, log.queries
+
+    def add_rankers(self, validation: ReplayInputs) -> t.RankersTable:
+        settings = self.settings
+        params = RankerTask.Params(
+            runs=tuple(name for name, run in self.runs.items() if run.is_nightly),
+            new_days=settings.serving.new_days,
+            new_events=settings.serving.new_events,
+            allow_repeats=settings.split.allow_repeats,
+        )
+        return self.add(
+            RankerTask, VALIDATION, params, RankerTask.Inputs(**dict(validation))
+        ).outputs.rankers

@@ -1,27 +1,36 @@
 """The stage graphs of `recommend` and `refresh`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from thaw.pipelines.builder import Dataset, Pin, PlanBuilder
 from thaw.runtime.plan import VALIDATION, BaseSnapshot, Plan
-from thaw.serving.manifest import ServingModel
 from thaw_core.io.sources import Source
 from thaw_core.models.metadata import Hyperparameters
+from thaw_core.nightly import recipes
+from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.settings import Settings
 from thaw_core.settings.runs import RUNS
 from thaw_core.stages import tables as t
 from thaw_core.stages.specs.preparing import ContinuityTask, IngestTask, ServingIngest
 from thaw_core.stages.specs.ranking import AudienceTask
-from thaw_core.stages.specs.serving import PublishTask, ReleaseTask
+from thaw_core.stages.specs.serving import FitSettings, PublishTask, ReleaseTask
 
 
 @dataclass(frozen=True)
 class ValidationResult:
-    """What a backtest's validation found for one run."""
+    """What a backtest's validation chose for one run."""
 
     choice: Hyperparameters | None
-    curve: list[dict[str, Any]]
+    ranker: RankerParameters | None
+
+
+@dataclass(frozen=True)
+class FittedTables:
+    """What a release keeps of its fit. A run may have any of these, or none."""
+
+    model: t.ModelTable | None
+    calibration: t.CalibrationTable | None
+    ranker: t.RankersTable | RankerParameters | None
 
 
 def recommend_plan(
@@ -43,25 +52,44 @@ def recommend_plan(
     final, validation = builder.add_splits(log, is_serving=True)
     pairs = settings.audit.first_pairs
     audit = builder.add_audit(VALIDATION, data, validation, final, pairs) if is_judged else None
-    validated = None if given else builder.add_evaluation(VALIDATION, data, validation, audit, None)
-    chosen, model = validated.models.get(name) if validated else None, None
+    validated, model, calibration = {}, None, None
     if run.is_trained:
+        if not given:
+            preferences = builder.add_judge(VALIDATION, data, validation, audit) if audit else None
+            validated[name] = builder.add_train(
+                VALIDATION, name, data, validation, preferences, None
+            )
+        chosen = validated.get(name)
         preferences = builder.add_judge("", data, final, audit, chosen) if audit else None
         model = builder.add_train("", name, data, final, preferences, chosen or choice)
-    curves = validated.figures.curves if validated else None
-    _add_lists(builder, data, basis, model, curves, given.curve if given else None, None, settings)
+        if run.blended:
+            calibration = builder.add_calibration(
+                "", name, data, final.catalog, model, final.sequences
+            )
+    ranker: t.RankersTable | RankerParameters | None = given.ranker if given else None
+    if not given and (run.blended or len(recipes.variants(name, settings.split.allow_repeats)) > 1):
+        replay, _ = builder.add_replay_inputs(VALIDATION, data, validation, final.counts, validated)
+        ranker = builder.add_rankers(replay)
+    recorded = settings.model_dump(mode="json", exclude={"resources"})
+    fit = FitSettings(settings=recorded, encoder=plan.settings.embed)
+    _add_lists(builder, data, basis, FittedTables(model, calibration, ranker), fit)
     plan.steps = plan.needed_for(lambda step: step.stage == "release")
     return builder.finish()
 
 
 def refresh_plan(
-    settings: Settings, sources: dict[str, Source], fit: ServingModel, basis: BaseSnapshot, pin: Pin
+    settings: Settings, sources: dict[str, Source], basis: BaseSnapshot, pin: Pin
 ) -> Plan:
     plan = Plan(command="refresh", settings=pin(settings), sources=sources, basis=basis)
-    builder = PlanBuilder(plan, plan.settings, "refresh/")
+    builder, (name,) = PlanBuilder(plan, plan.settings, "refresh/"), settings.runs
     log = _add_ingest(builder, basis, adds=True)
-    data = Dataset(log, builder.add_embed(log.items) if RUNS[fit.run].needs_text_vectors else None)
-    _add_lists(builder, data, basis, basis.table("model", t.ModelTable), None, fit.curve, fit, None)
+    data = Dataset(log, builder.add_embed(log.items) if RUNS[name].needs_text_vectors else None)
+    fitted = FittedTables(
+        basis.table("model", t.ModelTable),
+        basis.table("calibration", t.CalibrationTable),
+        basis.table("ranker", t.RankersTable),
+    )
+    _add_lists(builder, data, basis, fitted, None)
     return builder.finish()
 
 
@@ -89,66 +117,76 @@ def _add_continuity(
     return builder.add(ContinuityTask, "", params, inputs).outputs.continuity
 
 
+def _add_audience(
+    builder: PlanBuilder, log: IngestTask.Outputs, basis: BaseSnapshot
+) -> AudienceTask.Outputs:
+    settings = builder.settings
+    params = AudienceTask.Params(
+        split=settings.split,
+        every=settings.replay.every,
+        with_neighbours=any(map(recipes.reads_neighbours, settings.runs)),
+        seed=settings.seed,
+        now=basis.now,
+    )
+    inputs = AudienceTask.Inputs(
+        interactions=log.interactions,
+        hidden=log.hidden,
+        guest_events=log.guest_events,
+        items=log.items,
+    )
+    return builder.add(AudienceTask, "today/", params, inputs).outputs
+
+
 def _add_lists(
     builder: PlanBuilder,
     data: Dataset,
     basis: BaseSnapshot,
-    model: t.ModelTable | None,
-    curves: t.CurvesTable | None,
-    curve: list[dict[str, Any]] | None,
-    fit: ServingModel | None,
-    given: Settings | None,
+    fitted: FittedTables,
+    fit: FitSettings | None,
 ) -> None:
-    """From a model to the published lists."""
-    settings, log = builder.settings, data.log
+    """From a fitted run to the published lists."""
+    settings, today = builder.settings, _add_audience(builder, data.log, basis)
     (name,), serving = settings.runs, settings.serving
-    today = builder.add(
-        AudienceTask,
-        "today/",
-        AudienceTask.Params(
-            new_days=serving.new_days,
-            new_events=serving.new_events,
-            split=settings.split,
-            seed=settings.seed,
-            now=basis.now,
-        ),
-        AudienceTask.Inputs(
-            interactions=log.interactions,
-            hidden=log.hidden,
-            guest_events=log.guest_events,
-            items=log.items,
-        ),
-    ).outputs
-    vectors = builder.add_encode("today/", name, data, today.catalog, today.moments, model)
+    model, calibration, ranker, vectors = fitted.model, fitted.calibration, fitted.ranker, None
+    if not RUNS[name].is_baseline:
+        vectors = builder.add_encode(
+            "today/", name, data, today.catalog, today.moments, model, blended=False
+        )
+    if model and RUNS[name].blended and not calibration:  # a model of format 1 or 2
+        calibration = builder.add_calibration("", name, data, today.catalog, model, today.moments)
     pending = builder.add(
         PublishTask,
         "pending/",
-        PublishTask.Params(run=name, k=serving.k, exposure=settings.exposure, curve=curve),
+        PublishTask.Params(
+            run=name,
+            k=serving.k,
+            exposure=settings.exposure,
+            new_days=serving.new_days,
+            new_events=serving.new_events,
+            allow_repeats=settings.split.allow_repeats,
+            now=basis.now,
+            ranker=ranker.model_dump_json() if isinstance(ranker, RankerParameters) else None,
+        ),
         PublishTask.Inputs(
-            shortlists=builder.add_rank("today/", vectors, today.catalog, serving.k),
             catalog=today.catalog,
+            statistics=today.statistics,
+            requests=today.moments,
             strangers=today.strangers,
-            item_vectors=vectors.item_vectors,
-            curves=curves,
+            query_vectors=vectors.query_vectors if vectors else None,
+            item_vectors=vectors.item_vectors if vectors else None,
+            calibration=calibration,
+            rankers=ranker if isinstance(ranker, t.RankersTable) else None,
         ),
     ).outputs
-    params = ReleaseTask.Params(
-        command="refresh" if fit else "recommend",
-        min_coverage=serving.min_coverage,
-        fit=fit.model_dump(mode="json") if fit else None,
-        settings=given.model_dump(mode="json", exclude={"resources"}) if given else None,
-        encoder=settings.embed,
-        curve=curve,
-    )
+    params = ReleaseTask.Params(fit=fit, min_coverage=serving.min_coverage, now=serving.now)
     inputs = ReleaseTask.Inputs(
         **dict(pending),
-        **dict(log),
-        continuity=_add_continuity(builder, log, basis),
+        **dict(data.log),
+        continuity=_add_continuity(builder, data.log, basis),
+        catalog=today.catalog,
         text_vectors=data.text_vectors,
         model=model,
-        curves=curves,
-        catalog=today.catalog,
-        user_vectors=vectors.query_vectors,
+        calibration=calibration,
     )
     # Both commands release to the same tables, so that readers have one place to look.
     PlanBuilder(builder.plan, settings).add(ReleaseTask, "", params, inputs)

@@ -4,61 +4,112 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from thaw.console import notes
 from thaw.reports import plots
 from thaw.reports.examples import examples
-from thaw.reports.verdict import at_list_length, judge_note, ranked_runs, verdict
+from thaw.reports.runs import describe
+from thaw.reports.verdict import Verdict, decide, judge_note, nearest_cutoff, ranked_runs
 from thaw.runtime import timings
 from thaw.runtime.workspace import Workspace
 from thaw.synthetic import EVENTS_FILE
+from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.settings.runs import RUNS
-from thaw_core.stages.specs.ranking import ReportTask
+from thaw_core.stages.specs.evaluating import ReportTask
 from thaw_core.store.metadata import read_metadata
+from thaw_core.store.nightly import read_rankers
+
+PLOTTED_RUNS = 4
 
 
 def contents(task: ReportTask, workspace: Workspace, sweep: pd.DataFrame) -> dict[str, Any]:
-    settings = task.params.settings
-    inputs = task.inputs
-    metrics, validation, comparisons, curves = (
+    """The template's variables. `verdict` is also stored as a table."""
+    settings, inputs = task.params.settings, task.inputs
+    replayed, gaps, validation, breakdown = (
         table.read().to_pandas()
-        for table in (inputs.metrics, inputs.validation_metrics, inputs.comparisons, inputs.curves)
+        for table in (
+            inputs.replay_metrics,
+            inputs.replay_comparisons,
+            inputs.validation_metrics,
+            inputs.replay_breakdown,
+        )
     )
-    ranked = ranked_runs(validation, list(settings.runs))
-    cards = {name: read_metadata(table) for name in ranked if (table := inputs.models.get(name))}
-    gaps = comparisons[comparisons["run"] == ranked[0]]
+    k, counts = nearest_cutoff(settings.serving.k), inputs.counts.read_counts()
+    ranked = ranked_runs(validation, list(replayed["run"].unique()), k)
+    verdict = decide(ranked, replayed, gaps, k, counts)
+    shown = verdict.challenger or verdict.run
+    plotted = list(dict.fromkeys(filter(None, [shown, verdict.baseline, *ranked])))[:PLOTTED_RUNS]
+    models = {name: read_metadata(table) for name, table in inputs.models.items()}
+    audit = inputs.audit.read().to_pylist() if inputs.audit else []
+    is_trusted = (
+        any(row["beats_chance"] for row in audit if row["judge"] == "llm")
+        or not settings.audit.required
+    )
     files = [Path(source.path).name for source in workspace.plans["backtest"].sources.values()]
-    audit = task.inputs.audit.read().to_pylist() if task.inputs.audit else []
-    beats_chance = any(row["beats_chance"] for row in audit if row["judge"] == "llm")
-    is_trusted = beats_chance or not settings.audit.required
+    seconds, frozen = _stage_seconds(workspace), inputs.metrics.read().to_pandas()
     return {
         "files": files,
         "is_synthetic": EVENTS_FILE in files,
         "settings": settings,
-        "runs": ranked,
-        "verdict": verdict(ranked, not validation.empty, metrics, comparisons),
-        "judge_note": judge_note(cards.get("default"), is_trusted, comparisons),
-        "audit": audit,
-        "is_trusted": is_trusted,
+        "k": k,
+        "verdict": verdict,
+        "shown": shown,
+        "runs": ranked_runs(replayed, ranked, k),
+        "descriptions": {run: describe(run) for run in ranked},
+        "replayed": _by_key(replayed),
+        "gaps": _gaps(gaps, verdict, k),
+        "trials": _trials(read_rankers(inputs.rankers).get(shown), k),
+        "by_sales": plots.by_sales(breakdown, plotted, k),
+        "by_week": plots.by_week(breakdown, plotted, k),
+        "examples": examples(task, verdict.run),
         "is_judged": any(RUNS[name].labels for name in ranked),
-        "figures": {(row.run, row.group, row.k): row for row in metrics.itertuples()},
-        "gaps": {
-            (row.baseline, group): row
-            for group in ("cold", "warm", "all")
-            for row in at_list_length(gaps, group).itertuples()
-        },
-        "choices": {name: notes.choice(card) for name, card in cards.items()},
+        "is_trusted": is_trusted,
+        "audit": audit,
+        "judge_note": judge_note(models.get("default"), is_trusted, gaps),
+        "llm_seconds": sum(seconds.get(stage, 0) for stage in ("sample", "audit", "judge")),
+        "frozen": _by_key(frozen),
+        "curves": plots.curves(inputs.curves.read().to_pandas(), frozen),
         "exposure": list(notes.exposure(inputs.exposure, inputs.metrics, inputs.curves)),
-        "curves": plots.curves(curves, metrics),
+        "choices": {name: notes.choice(model) for name, model in models.items()},
         "ablations": [
-            plots.ablation(rows, name) for name, rows in sweep.groupby("setting", sort=False)
+            plot
+            for name, rows in sweep.groupby("setting", sort=False)
+            for plot in plots.ablation(rows, name)
         ],
-        "examples": examples(task, ranked[0]),
-        "profile": task.inputs.profile.read_counts(),
-        "counts": task.inputs.counts.read_counts(),
-        "seconds": _stage_seconds(workspace),
+        "profile": inputs.profile.read_counts(),
+        "counts": counts,
+        "seconds": seconds,
     }
+
+
+def _by_key(metrics: pd.DataFrame) -> dict[tuple[str, str, int], Any]:
+    return {(row.run, row.group, row.k): row for row in metrics.itertuples()}
+
+
+def _gaps(comparisons: pd.DataFrame, verdict: Verdict, k: int) -> dict[str, Any]:
+    """By group, the challenger's recall less the baseline's."""
+    pair = (comparisons["run"] == verdict.challenger) & (
+        comparisons["baseline"] == verdict.baseline
+    )
+    return {row.group: row for row in comparisons[pair & (comparisons["k"] == k)].itertuples()}
+
+
+def _trials(ranker: RankerParameters | None, k: int) -> dict[str, Any] | None:
+    """A run's exposure policy, and the known items' recall on validation with and without trials."""
+    if ranker is None or not RUNS[ranker.run].blended:
+        return None
+    points = [point for point in ranker.curve if not point.policy.is_limited]
+    levels, recalls = (
+        [point.policy.level for point in points],
+        [point.known_recall[k - 1] for point in points],
+    )
+    has_cost = bool(points) and ranker.policy.level > 0
+    cost = (
+        (recalls[0], float(np.interp(ranker.policy.level, levels, recalls))) if has_cost else None
+    )
+    return {"policy": ranker.policy, "cost": cost}
 
 
 def _stage_seconds(workspace: Workspace) -> dict[str, float]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow.compute as pc
 
-from thaw_core.stages.specs.ranking import ReportTask
+from thaw_core.stages.specs.evaluating import ReportTask
 
 USERS = 3
 SHOWN = 5
@@ -45,7 +45,7 @@ def examples(task: ReportTask, run: str) -> list[Example]:
     found = []
     for user, moment in list(latest.items())[:USERS]:
         theirs = (pc.field("run") == run) & (pc.field("user_id") == user)
-        lists = task.inputs.rankings.read(["timestamp", "items"], theirs).to_pylist()
+        lists = task.inputs.replay_rankings.read(["timestamp", "items"], theirs).to_pylist()
         listed = next(row["items"] for row in lists if row["timestamp"] == moment["timestamp"])
         groups = (
             moment["history"][-SHOWN:],

@@ -1,4 +1,4 @@
-"""The report's plots, as inline SVG."""
+"""The reports' plots, as inline SVG. Each is narrow enough to read on a phone."""
 
 import io
 from collections.abc import Iterator
@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from thaw.reports.verdict import at_list_length
+from thaw.reports.verdict import at_length
 from thaw_core.settings.runs import RUNS
 
 _STYLE = {
@@ -29,6 +30,10 @@ _COLOURS = {
     "default-no-llm": "#56b4e9",
     "text-history": "#009e73",
     "popular": "#7a7a7a",
+    "trending": "#222222",
+    "newest": "#8c564b",
+    "repeat": "#a50f15",
+    "item-knn": "#8a8a00",
     "id": "#d55e00",
     "content": "#8a5cc2",
     "aug": "#e69f00",
@@ -43,7 +48,7 @@ def _line(run: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _drawing(height: float, width: float = 9) -> Iterator[Figure]:
+def _drawing(height: float, width: float = 4.4) -> Iterator[Figure]:
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         yield Figure(figsize=(width, height), layout="constrained")
 
@@ -59,44 +64,83 @@ def _svg(figure: Figure) -> Markup:
 def curves(points: pd.DataFrame, metrics: pd.DataFrame) -> Markup | None:
     """Each run's cold recall against its warm recall, with a dot where it operates."""
     cold, warm = (
-        at_list_length(metrics, group).set_index("run")["recall"] for group in ("cold", "warm")
+        at_length(metrics, group).set_index("run")["recall"] for group in ("cold", "warm")
     )
-    if cold.empty or warm.empty:
+    if cold.empty or warm.empty or points.empty:
         return None
     with _drawing(3.8) as figure:
         axes = figure.subplots()
-        for run in reversed(cold.index):
+        for run in reversed(cold.index.intersection(points["run"], sort=False)):
             line = points[points["run"] == run].sort_values("level")
             axes.plot(100 * line["warm_recall"], 100 * line["cold_recall"], label=run, **_line(run))
             axes.plot(
                 100 * warm[run], 100 * cold[run], "o", color=_line(run)["color"], clip_on=False
             )
         axes.set(xlabel="warm recall@50, %", ylabel="cold recall@50, %", xlim=0, ylim=0)
-        figure.legend(loc="outside right upper")
+        figure.legend(loc="outside upper center", ncols=3, fontsize=9, columnspacing=1)
         return _svg(figure)
 
 
-def ablation(rows: pd.DataFrame, setting: str) -> Markup:
-    """Cold and warm recall at each value of one setting, with intervals."""
+def by_sales(rows: pd.DataFrame, runs: list[str], k: int) -> Markup:
+    """Replayed recall by how often the item had sold before that day. `rows` are of BREAKDOWN."""
+    rows = rows[(rows["by"] == "sales") & (rows["k"] == k)]
+    edges = [0, 1, 2, 4, 16, 64, 256]
+    labels = ["0", "1", "2-3", "4-15", "16-63", "64-255", "more"]
+    bins = pd.cut(rows["value"], [*edges, np.inf], right=False, labels=range(len(edges))).astype(
+        int
+    )
+    with _drawing(3.4) as figure:
+        axes = _recall_lines(figure, rows, bins, runs, k)
+        axes.set_xticks(range(bins.max() + 1), labels[: bins.max() + 1], fontsize=9)
+        axes.set(xlabel="the item's sales before that day")
+        return _svg(figure)
+
+
+def by_week(rows: pd.DataFrame, runs: list[str], k: int) -> Markup:
+    """Replayed recall by the time since the fit, in at most twelve spans of whole weeks."""
+    rows = rows[(rows["by"] == "week") & (rows["k"] == k)]
+    span = rows["value"].max() // 12 + 1
+    with _drawing(3.4) as figure:
+        axes = _recall_lines(figure, rows, rows["value"] // span * span, runs, k)
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.set(xlabel="weeks since the fit")
+        return _svg(figure)
+
+
+def _recall_lines(
+    figure: Figure, rows: pd.DataFrame, bins: pd.Series, runs: list[str], k: int
+) -> Any:
+    axes = figure.subplots()
+    sums = rows.assign(hits=rows["recall"] * rows["queries"], bin=bins).groupby(["run", "bin"])
+    recall = 100 * sums["hits"].sum() / sums["queries"].sum()
+    for run in runs:
+        axes.plot(recall[run], marker="o", markersize=4, label=run, clip_on=False, **_line(run))
+    axes.set(ylabel=f"recall@{k}, %", ylim=0)
+    figure.legend(loc="outside upper center", ncols=2)
+    return axes
+
+
+def ablation(rows: pd.DataFrame, setting: str) -> list[Markup]:
+    """Cold recall, and warm recall, at each value of one setting, with intervals."""
+    return [
+        _ablation(rows, setting, group) for group in ("cold", "warm") if group in set(rows["group"])
+    ]
+
+
+def _ablation(rows: pd.DataFrame, setting: str, group: str) -> Markup:
     values = list(rows["value"].unique())
-    with _drawing(3.2) as figure:
-        for axes, group in zip(figure.subplots(1, 2), ("cold", "warm"), strict=True):
-            for run, line in at_list_length(rows, group).groupby("run", sort=False):
-                recall, low, high = 100 * line[["recall", "low", "high"]].to_numpy().T
-                spread = [abs(recall - low), abs(high - recall)]
-                places = [values.index(value) for value in line["value"]]
-                label = run if group == "warm" else None
-                axes.errorbar(
-                    places, recall, spread, marker="o", capsize=3, label=label, **_line(run)
-                )
-            axes.set_xticks(range(len(values)), [value.rpartition("/")[2] for value in values])
-            axes.set(
-                xlabel=setting,
-                ylabel=f"{group} recall@50, %",
-                ylim=0,
-                xlim=(-0.5, len(values) - 0.5),
-            )
-        figure.legend(loc="outside right upper")
+    with _drawing(3.6) as figure:
+        axes = figure.subplots()
+        for run, line in at_length(rows, group).groupby("run", sort=False):
+            recall, low, high = 100 * line[["recall", "low", "high"]].to_numpy().T
+            spread = [abs(recall - low), abs(high - recall)]
+            places = [values.index(value) for value in line["value"]]
+            axes.errorbar(places, recall, spread, marker="o", capsize=3, label=run, **_line(run))
+        axes.set_xticks(range(len(values)), [value.rpartition("/")[2] for value in values])
+        axes.set(
+            xlabel=setting, ylabel=f"{group} recall@50, %", ylim=0, xlim=(-0.5, len(values) - 0.5)
+        )
+        figure.legend(loc="outside upper center", ncols=3, fontsize=9, columnspacing=1)
         return _svg(figure)
 
 
@@ -109,7 +153,7 @@ def diversity(rows: pd.DataFrame) -> list[Markup]:
 
 
 def _against_diversity(rows: pd.DataFrame, column: str) -> Markup:
-    with _drawing(3.2, width=4.4) as figure:
+    with _drawing(3.2) as figure:
         axes = figure.subplots()
         for way, line in rows.groupby("exploration", sort=False):
             style: dict[str, Any] = {"color": _WAYS[way], "marker": "o", "markersize": 4}

@@ -1,50 +1,105 @@
-"""What to ship, in a sentence. Validation picks the run; test figures only describe it."""
+"""What to ship, in a few sentences. It follows from the replay, against the best baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
 from thaw_core.models.metadata import ModelMetadata
-from thaw_core.settings import LIST_LENGTH
+from thaw_core.settings import CUTOFFS, LIST_LENGTH
+from thaw_core.settings.runs import RUNS
 
+MANY_REORDERS = 0.1
+"""From this share of the test events on, the verdict opens with the reorders that it leaves out."""
 _NO_LLM = "default-no-llm"
 
 
-def at_list_length(rows: pd.DataFrame, group: str) -> pd.DataFrame:
-    return rows[(rows["k"] == LIST_LENGTH) & (rows["group"] == group)]
+@dataclass(frozen=True)
+class Verdict:
+    run: str
+    """The one to serve."""
+    challenger: str | None
+    """The best of the runs that are no baseline, by validation."""
+    baseline: str | None
+    """The best baseline in the test period, so that the challenger meets the hardest one."""
+    headline: str
+    reason: str
+    caveat: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.caveat, self.headline, self.reason]))
 
 
-def ranked_runs(validation: pd.DataFrame, runs: list[str]) -> list[str]:
-    """Best first, by validation NDCG, as epochs are chosen. Of equals, the later in `runs`."""
-    ndcg = at_list_length(validation, "all").set_index("run")["ndcg"]
-    return sorted(runs, key=lambda run: ndcg.get(run, 0))[::-1]
+def nearest_cutoff(k: int) -> int:
+    """The measured list length that stands for served lists of length k."""
+    return min(CUTOFFS, key=lambda cutoff: max(cutoff / k, k / cutoff))
 
 
-def verdict(
-    ranked: list[str], is_validated: bool, metrics: pd.DataFrame, comparisons: pd.DataFrame
-) -> str:
-    best = ranked[0]
-    found = " and ".join(
-        f"{row.recall:.1%} of {group} targets"
-        for group in ("cold", "warm")
-        for row in at_list_length(metrics, group).itertuples()
-        if row.run == best
+def at_length(rows: pd.DataFrame, group: str, k: int = LIST_LENGTH) -> pd.DataFrame:
+    return rows[(rows["k"] == k) & (rows["group"] == group)]
+
+
+def ranked_runs(metrics: pd.DataFrame, runs: Sequence[str], k: int) -> list[str]:
+    """Best first, by overall recall and then NDCG. Of equals, the later in `runs`."""
+    rows = at_length(metrics, "all", nearest_cutoff(k))
+    scores = {row.run: (row.recall, row.ndcg) for row in rows.itertuples()}
+    return sorted(runs, key=lambda run: scores.get(run, (-1, -1)))[::-1]
+
+
+def decide(
+    ranked: list[str],
+    metrics: pd.DataFrame,
+    comparisons: pd.DataFrame,
+    k: int,
+    counts: dict[str, int],
+) -> Verdict:
+    """Name the run to ship.
+
+    Args:
+        ranked: The runs, best on validation first.
+        metrics: The test period's `replay_metrics`.
+        comparisons: Its `replay_comparisons`.
+        k: The length of the served lists.
+        counts: The split's `counts`.
+    """
+    k, caveat = nearest_cutoff(k), _reorders(counts)
+    recall = at_length(metrics, "all", k).set_index("run")["recall"]
+    servable = [run for run in ranked if RUNS[run].is_servable] or ranked
+    challenger = next((run for run in servable if not RUNS[run].is_baseline), None)
+    baselines = [run for run in ranked_runs(metrics, ranked, k) if RUNS[run].is_baseline]
+    baseline = next(iter(baselines), None)
+
+    def held(run: str) -> str:
+        return f"the top {k} of {run} held {recall[run]:.1%} of the items that users took next"
+
+    if not challenger or not baseline:
+        run, missing = (challenger, "baseline") if challenger else (baseline, "model")
+        assert run
+        headline = f"The best run is {run}, but no {missing} was run to compare it with."
+        return Verdict(run, challenger, baseline, headline, f"Replayed, {held(run)}.", caveat)
+    gap = at_length(comparisons, "all", k).set_index(["run", "baseline"]).loc[challenger, baseline]
+    reason = (
+        f"Replayed, {held(challenger)}, against {recall[baseline]:.1%} for {baseline}, the best "
+        f"plain list: {100 * gap.difference:+.1f} points (95% interval {100 * gap.low:+.1f} to "
+        f"{100 * gap.high:+.1f})."
     )
-    figures = f"its top {LIST_LENGTH} holds {found}"
-    if len(ranked) == 1:
-        return f"Only {best} was run, so there is nothing to compare it with: {figures}."
-    if not is_validated:
-        return f"This log is too small for validation to pick a run. As for {best}, {figures}."
-    gaps = at_list_length(comparisons, "all").set_index(["run", "baseline"])
-    gap = gaps.loc[best, ranked[1]]
-    difference, low, high = (100 * gap[name] for name in ("difference", "low", "high"))
-    figures += (
-        f", {abs(difference):.1f} points {'ahead of' if difference >= 0 else 'behind'} {ranked[1]} "
-        f"overall (95% interval {low:+.1f} to {high:+.1f})"
+    run = challenger if gap.difference > 0 else baseline
+    headline = f"Ship {run}" if run == challenger else f"Keep your {run} list"
+    if gap.low <= 0 <= gap.high:
+        other = baseline if run == challenger else challenger
+        headline += f", though this log cannot tell it from {other}"
+    return Verdict(run, challenger, baseline, f"{headline}.", reason, caveat)
+
+
+def _reorders(counts: dict[str, int]) -> str:
+    reorders = counts["no query: repeat"]
+    share = reorders / max(1, counts["test events"] - counts["no query: not a target"])
+    if share < MANY_REORDERS:
+        return ""
+    return (
+        f"{share:.0%} of the test period's events are reorders, which these lists and figures "
+        "leave out. To recommend and measure those too, set split.allow_repeats=true."
     )
-    if low > 0:
-        return f"Ship {best}: {figures}."
-    if high < 0:
-        return f"Validation picked {best}, but the test period does not bear it out: {figures}."
-    return f"Ship {best} or {ranked[1]}, which this log cannot tell apart: for {best}, {figures}."
 
 
 def judge_note(
@@ -60,10 +115,10 @@ def judge_note(
     note = f"default gives the judge's preferences weight {card.choice.preference_weight:g}."
     gaps = comparisons[(comparisons["run"] == "default") & (comparisons["baseline"] == _NO_LLM)]
     changes = [
-        f"{group} recall@{LIST_LENGTH} by {100 * row.difference:+.1f} points "
+        f"the recall@{LIST_LENGTH} of {name} items by {100 * row.difference:+.1f} points "
         f"({100 * row.low:+.1f} to {100 * row.high:+.1f})"
-        for group in ("cold", "warm")
-        for row in at_list_length(gaps, group).itertuples()
+        for group, name in (("cold", "new"), ("warm", "known"))
+        for row in at_length(gaps, group).itertuples()
     ]
     if not changes:
         return f"{note} To measure what they add, add {_NO_LLM} to the runs."

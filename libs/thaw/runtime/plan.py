@@ -12,6 +12,7 @@ from thaw_core.errors import InputError
 from thaw_core.io.sources import Source
 from thaw_core.settings import Settings
 from thaw_core.stages.specs import STAGES
+from thaw_core.stages.specs.evaluating import EvaluateReplayTask
 from thaw_core.stages.tables import Table
 from thaw_core.stages.task import Task
 
@@ -49,8 +50,8 @@ class Step(BaseModel, frozen=True):
     params: dict[str, Any]
     inputs: dict[str, str]
     """The tables that other steps write, by this step's name for each."""
-    groups: dict[str, list[str]] = {}
-    """For each dict among the task's inputs, the names of its tables."""
+    groups: dict[str, dict[str, str]] = {}
+    """For each dict among the task's inputs, this step's name for the table of each key."""
     released: dict[str, TableRef] = {}
     """The inputs that belong to an earlier release."""
     outputs: dict[str, str]
@@ -59,10 +60,12 @@ class Step(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, task: Task, folder: str) -> Self:
-        groups = {name: value for name, value in task.inputs if isinstance(value, dict)}
         inputs = {name: value for name, value in task.inputs if isinstance(value, Table)}
-        for group in groups.values():
-            inputs |= group
+        groups: dict[str, dict[str, str]] = {}
+        for group, tables in task.inputs:
+            if isinstance(tables, dict):
+                groups[group] = {key: f"{group}/{key}" if key in inputs else key for key in tables}
+                inputs |= {groups[group][key]: table for key, table in tables.items()}
         return cls(
             stage=task.stage,
             kind=type(task).__name__,
@@ -70,7 +73,7 @@ class Step(BaseModel, frozen=True):
             folder=folder,
             params=task.params.fingerprinted(),
             inputs={name: table.path for name, table in inputs.items() if not table.is_released},
-            groups={name: list(group) for name, group in groups.items()},
+            groups=groups,
             released={name: (t.path, t.version) for name, t in inputs.items() if t.is_released},
             outputs={name: table.path for name, table in task.outputs if table},
             files=task.files,
@@ -84,7 +87,8 @@ class Step(BaseModel, frozen=True):
         fields.setdefault("outputs", {name: {"path": path} for name, path in self.outputs.items()})
         given = fields["inputs"]
         inputs = {name: given[name] for name in spec.part("inputs").model_fields if name in given}
-        inputs |= {group: {n: given[n] for n in names} for group, names in self.groups.items()}
+        for group, names in self.groups.items():
+            inputs[group] = {key: given[name] for key, name in names.items()}
         parts = {"params": self.params, "inputs": inputs, "outputs": fields["outputs"]}
         for name, part in parts.items():  # a step leaves out what is None
             fields[name] = dict.fromkeys(spec.part(name).model_fields) | part
@@ -92,8 +96,11 @@ class Step(BaseModel, frozen=True):
 
     @property
     def label(self) -> str:
+        parts = [
+            part for part in self.folder.split("/")[:-1] if part not in (*_UNNAMED, self.stage)
+        ]
         return " ".join(
-            [self.stage, *(part for part in self.folder.split("/")[:-1] if part not in _UNNAMED)]
+            [self.stage, *parts, *["replay"] * (self.kind == EvaluateReplayTask.__name__)]
         )
 
     @property

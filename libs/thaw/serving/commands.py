@@ -64,7 +64,7 @@ def refresh(
                 f"The text encoder in {fit.embed.model} has changed since the model was fitted: "
                 "run thaw recommend again."
             )
-        make = partial(refresh_plan, settings, sources, fit)
+        make = partial(refresh_plan, settings, sources)
         ran = _serve(work, "refresh", make, settings.serving.now)
         _forget_failed_refit(work.workspace)
     return ran

@@ -1,22 +1,24 @@
 """Settings that a command takes over from a backtest, or from the stored model."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import pyarrow.compute as pc
-
 from thaw.config import Values, flatten, settings_from
 from thaw.pipelines.serving import ValidationResult
+from thaw.reports.verdict import ranked_runs
 from thaw.runtime.plan import VALIDATION
 from thaw.runtime.workspace import Workspace
-from thaw.serving.manifest import ServingModel
+from thaw.serving.manifest import ServingModel, without_old_default
 from thaw_core.errors import InputError
 from thaw_core.io import tables
 from thaw_core.settings import GPU_PROFILE, Settings
 from thaw_core.settings.runs import RUNS
 from thaw_core.store.metadata import read_metadata
+from thaw_core.store.nightly import read_rankers
 
+_RANKERS = f"{VALIDATION}rankers"
 _FIXED_BY_THE_MODEL = ("seed", "runs", "events", "split", "embed", "train")
 _ONLY_FOR_BACKTESTS = {"split.cut": None, "split.user_share": 1.0}
 _OF_ONE_COMMAND: Any = {"resources": True, "serving": {"now", "log"}}
@@ -26,6 +28,7 @@ _GO_WITH = {
     "judge.model": ("judge.revision",),
     "judge.url": ("judge.engine",),
     "exposure.max_warm_loss": ("exposure.share",),
+    "exposure.max_trial_loss": ("exposure.share", "exposure.max_warm_loss"),
     "profile": tuple(name for name, _ in flatten(GPU_PROFILE)),
 }
 """A new value of one of these settings voids the inherited values of some others."""
@@ -35,31 +38,39 @@ def for_recommend(
     given: Values, backtest: str | Path | None, fit: ServingModel | None
 ) -> tuple[Settings, ValidationResult | None]:
     """The settings of the folder's last fit, overridden by a backtest's and then by those given."""
-    workspace = Workspace.open(backtest) if backtest else None
     base = _values(fit.settings, _OF_ONE_COMMAND) if fit else {}
-    if workspace:
-        if (plan := workspace.plan("backtest")) is None:
-            raise InputError(f"{backtest} holds no backtest: give --from the --out of one.")
-        of_backtest = _values(plan.settings, _OF_A_MACHINE | {"serving": True})
-        # A backtest does not read `serving`, so only what was set there is meant.
-        of_backtest |= flatten(plan.settings.serving.model_dump(exclude_defaults=True), "serving.")
-        base = _overridden(base, of_backtest)
-    settings = _served(_overridden(base, given))
+    if not backtest:
+        return _served(_overridden(base, given)), None
+    workspace = Workspace.open(backtest)
+    if (plan := workspace.plan("backtest")) is None:
+        raise InputError(f"{backtest} holds no backtest: give --from the --out of one.")
+    is_replayed = _RANKERS in plan.writers  # which one of format 1 or 2 is not
+    tested = plan.settings if is_replayed else without_old_default(plan.settings)
+    of_backtest = _values(tested, _OF_A_MACHINE | {"serving": True})
+    # Most of `serving` has no part in a backtest, so only what was set there is meant.
+    of_backtest |= flatten(tested.serving.model_dump(exclude_defaults=True), "serving.")
+    if is_replayed and "runs" not in given:
+        of_backtest["runs"] = (_named_run(workspace, tested),)
+    settings = _served(_overridden(_overridden(base, of_backtest), given))
     (name,) = settings.runs
-    if RUNS[name].model == "neumf":
-        raise InputError(
-            f"{name} knows users by id, not by history, and cannot be served: set runs."
-        )
-    if workspace is None:
-        return settings, None
-    if name not in base["runs"]:
+    if name not in tested.runs:
         raise InputError(
             f"The backtest in {backtest} has no run {name}: add it there, or set runs."
         )
+    if not is_replayed or settings.split.allow_repeats != tested.split.allow_repeats:
+        return settings, None  # then it is validated anew
     model = f"{VALIDATION}runs/{name}/model"
     choice = read_metadata(workspace.current(model)).choice if RUNS[name].is_trained else None
-    curve = tables.read(workspace.current(f"{VALIDATION}curves"), where=pc.field("run") == name)
-    return settings, ValidationResult(choice, curve.to_pylist())
+    return settings, ValidationResult(choice, read_rankers(workspace.current(_RANKERS)).get(name))
+
+
+def _named_run(backtest: Workspace, settings: Settings) -> str:
+    """The run that the verdict names. If the test period was not run, the best on validation."""
+    with suppress(InputError):
+        return tables.read(backtest.current("verdict"))["run"][0].as_py()
+    metrics = tables.read(backtest.current(f"{VALIDATION}replay_metrics")).to_pandas()
+    ranked = ranked_runs(metrics, settings.applicable_runs, settings.serving.k)
+    return next((run for run in ranked if RUNS[run].is_servable), ranked[0])
 
 
 def for_refresh(given: Values, fit: ServingModel) -> Settings:
@@ -106,7 +117,7 @@ def _values(settings: Settings, exclude: Any, mode: str = "python") -> Values:
 def _overridden(base: Values, given: Values) -> Values:
     changed = [name for name in _GO_WITH if name in given and given[name] != base.get(name)]
     # A budget that is given replaces an inherited share, even if it is the usual budget.
-    changed += given.keys() & {"exposure.max_warm_loss"}
+    changed += given.keys() & {"exposure.max_warm_loss", "exposure.max_trial_loss"}
     void = {other for name in changed for other in _GO_WITH[name]}
     return {name: value for name, value in base.items() if name not in void} | given
 
@@ -116,4 +127,8 @@ def _served(values: Values) -> Settings:
     settings = settings_from(values | _ONLY_FOR_BACKTESTS)
     if len(settings.runs) > 1 and not RUNS[settings.runs[-1]].blended:
         raise InputError(f"One run is served: name just one of {', '.join(settings.runs)} in runs.")
+    if not RUNS[name := settings.runs[-1]].is_servable:
+        raise InputError(
+            f"{name} knows users by id, not by history, and cannot be served: set runs."
+        )
     return settings.model_copy(update={"runs": settings.runs[-1:], "sweep": {}})

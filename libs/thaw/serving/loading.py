@@ -2,28 +2,32 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from thaw.runtime.workspace import Workspace
-from thaw.serving.manifest import Release
+from thaw.serving.rankers import load_ranker
 from thaw_core.data.arrays import positions_in
-from thaw_core.data.catalog import Catalog
-from thaw_core.data.ragged import Ragged
 from thaw_core.errors import InputError
-from thaw_core.io import tables
-from thaw_core.ranking.exposure import Boost, cap_for
-from thaw_core.ranking.recommendations import RecommendationBuilder
-from thaw_core.ranking.scorers import DotProduct
-from thaw_core.ranking.topk import Ranker
-from thaw_core.settings.runs import RUNS
-from thaw_core.store import models
+from thaw_core.nightly.history import History
 
 
 @dataclass(frozen=True)
 class Recommendation:
+    """One slot of a list.
+
+    Attributes:
+        rank: Its place, from 1.
+        item_id: The item.
+        score: Scores fall along a list, and mean nothing from one list to another.
+        is_cold: Whether the item had no event when the lists were published.
+        is_new: Whether it was new then, by `serving.new_days` and `serving.new_events`.
+    """
+
     rank: int
     item_id: str
     score: float
@@ -32,26 +36,22 @@ class Recommendation:
 
 
 class Model:
-    """The model and the catalog as they were when lists were last published."""
+    """The model, the catalog and the item statistics as they were when lists were last published.
+
+    Attributes:
+        k: The length of the published lists.
+    """
 
     def __init__(self, out: str | Path) -> None:
         workspace = Workspace.open(out)
         release = workspace.require_release()
-        found = {name: workspace.snapshot(version) for name, version in release.tables.items()}
-        run, self._split = release.fit.run, release.fit.settings.split
-        texts = tables.read(found["text_vectors"]) if RUNS[run].needs_text_vectors else None
-        catalog = Catalog(tables.read(found["catalog"]).sort_by("item"), texts)
-        self._model = models.load(run, found.get("model"), catalog)
-        vectors = self._model.item_vectors().astype(np.float32)
-        self._ranker = Ranker(vectors, catalog.is_cold, catalog.launches, DotProduct())
-        self._item_of = {name: n for n, name in enumerate(catalog.ids.to_pylist())}
-        (published,) = tables.read(found["published"]).to_pylist()
-        self._lister, self._offset = RecommendationBuilder(catalog.rows), published["offset"]
+        self._ranker, self._now = load_ranker(workspace, release), release.now
+        self._allow_repeats = release.fit.settings.split.allow_repeats
+        self._item_of = {name: n for n, name in enumerate(self._ranker.builder.ids.to_pylist())}
         # Another release's only if a command was killed between its commits.
         behind = workspace.release_behind("fallback") or release
-        self._fallback = self._lister if behind == release else _lister_of(workspace, behind)
-        self._level = published["level"] if RUNS[run].blended else 1.0
-        self.k: int = published["k"]
+        self._fallback = self._ranker if behind == release else load_ranker(workspace, behind)
+        self.k: int = self._ranker.k
 
     def recommend(
         self,
@@ -60,6 +60,7 @@ class Model:
         *,
         times: Sequence[Any] | None = None,
         seen: Iterable[str] | None = None,
+        now: datetime | str | None = None,
     ) -> list[Recommendation]:
         """Rank the catalog for a user, as the batch job would.
 
@@ -70,6 +71,8 @@ class Model:
             times: One for each entry of `history`, which may then be in any order. Entries with
                 the same time are one order.
             seen: The ids to leave out. By default the history, or none if repeats are allowed.
+            now: Items that launch after this time are not listed. By default the present, or the
+                `serving.now` of the last publication if it had one. With no time zone it is UTC.
 
         Returns:
             The top k, best first. For a history with no known id, the fallback list.
@@ -90,26 +93,38 @@ class Model:
             )
             for name in (entry if _is_order(entry) else [entry])
         ]
-        default = [] if self._split.allow_repeats else [name for _, name in events]
+        default = [] if self._allow_repeats else [name for _, name in events]
         had = default if seen is None else list(map(str, _listed(seen)))
         # Within an order, items are in catalog order: a seeded hash, as in the batch job.
         known = {(time, self._item_of[name]) for time, name in events if name in self._item_of}
-        latest = np.array([item for _, item in sorted(known)][-self._split.max_history :])
-        cap, k = cap_for(self._level, k), min(k, len(self._item_of))
+        micros, k = (
+            _as_micros(self._now or datetime.now(UTC) if now is None else now),
+            min(k, len(self._item_of)),
+        )
         if not known:
-            left_out = positions_in(had, self._fallback.ids) if had else np.empty(0)
-            rows = self._fallback.fallbacks([left_out], k)[1]
+            builder = self._fallback.builder
+            left_out = positions_in(had, builder.ids) if had else np.empty(0)
+            rows = builder.rows(builder.fallbacks([left_out], k, self._fallback.launches > micros))[
+                1
+            ]
         else:
-            left_out = np.array([self._item_of[n] for n in had if n in self._item_of], int)
-            query = self._model.query_vectors([""], Ragged.of(latest, np.array([len(latest)])))
-            tops = self._ranker.rank(query.astype(np.float32), np.zeros(1, int), [left_out], k)
-            rows = self._lister.lists(tops, Boost(self._offset, cap))[1]
+            order_times, items = zip(*sorted(known), strict=True)
+            user = History(self._allow_repeats)
+            user.extend(items, order_times, (self._item_of[n] for n in had if n in self._item_of))
+            rows = self._ranker.builder.rows(
+                self._ranker.top_k(np.array(items), user.request(micros), k)
+            )[1]
         return [Recommendation(**row) for row in rows.to_pylist()]
 
 
-def _lister_of(workspace: Workspace, release: Release) -> RecommendationBuilder:
-    return RecommendationBuilder(
-        tables.read(workspace.snapshot(release.tables["catalog"])).sort_by("item")
+def _as_micros(now: datetime | str) -> int:
+    try:
+        if not isinstance(now, int | float) and not pd.isna(time := pd.Timestamp(now)):
+            return int(time.as_unit("us").asm8.view(np.int64))
+    except (TypeError, ValueError):
+        pass
+    raise InputError(
+        f"now cannot be {now!r}: give a datetime, or text such as '2025-01-31T09:00Z'."
     )
 
 

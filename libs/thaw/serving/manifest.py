@@ -1,9 +1,9 @@
 """A release's manifest: the fit that it serves, and the tables that hold it."""
 
 from datetime import datetime
-from typing import Any
+from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from thaw.runtime.plan import Command, TableRef
 from thaw_core.data.hashing import seed_of
@@ -18,6 +18,14 @@ LAST_MANIFEST = "release.json"
 """That of the last release whose every public table was committed."""
 
 
+def without_old_default(settings: Settings) -> Settings:
+    """Formats 1 and 2 stored 0.1 for an unset `exposure.max_warm_loss`, which is now a limit."""
+    if settings.exposure.max_warm_loss != 0.1:
+        return settings
+    exposure = settings.exposure.model_copy(update={"max_warm_loss": None})
+    return settings.model_copy(update={"exposure": exposure})
+
+
 class ServingModel(BaseModel):
     """What `recommend` decided, and every refresh keeps."""
 
@@ -26,8 +34,6 @@ class ServingModel(BaseModel):
     embed: Embed
     """With the exact revision, which the model's weights go with."""
     targets: tuple[str, ...] | None
-    curve: list[dict[str, Any]]
-    """What each level of exposure cost on validation."""
     fitted_at: datetime
     last_event: datetime
 
@@ -40,6 +46,15 @@ class Release(BaseModel):
     fit: ServingModel
     last_event: datetime
     tables: dict[str, TableRef]
+    now: datetime | None = None
+    """The present that the user set for this release, if they did."""
+
+    @model_validator(mode="after")
+    def _without_the_old_default(self) -> Self:
+        """A release with no ranker is of format 1 or 2."""
+        if "ranker" not in self.tables:
+            self.fit.settings = without_old_default(self.fit.settings)
+        return self
 
     @property
     def number(self) -> int:

@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime
 
-import pyarrow.compute as pc
-
 from thaw.console.profiles import moment
 from thaw.runtime.workspace import Workspace
 from thaw.serving.manifest import Release, ServingModel
@@ -12,7 +10,8 @@ from thaw_core.errors import InputError
 from thaw_core.io import tables
 from thaw_core.io.tables import Snapshot
 from thaw_core.settings import PURCHASES, Settings
-from thaw_core.stages.specs.serving import ReleaseTask
+from thaw_core.stages.specs.serving import FitSettings, ReleaseTask
+from thaw_core.stages.tables import CountsTable
 
 
 def run(task: ReleaseTask, workspace: Workspace) -> None:
@@ -22,33 +21,32 @@ def run(task: ReleaseTask, workspace: Workspace) -> None:
         _require_coverage(old, task.inputs.published, task.params.min_coverage)
     kept = {name: keep(workspace, name, table) for name, table in task.inputs if table}
     last_event = moment(task.inputs.continuity.read_counts()["last event"])
-    fit = ServingModel(**task.params.fit) if task.params.fit else _new_fit(task, last_event)
+    if task.params.fit:
+        fit = _new_fit(task.params.fit, task.inputs.profile, last_event)
+    else:
+        fit = workspace.require_release().fit
     if before and all(before.tables.get(name) == kept.get(name) for name in ("model", "items")):
         fit = fit.model_copy(update={"fitted_at": before.fit.fitted_at})
     release = Release(
         id=task.fingerprint,
-        command=task.params.command,
+        command="recommend" if task.params.fit else "refresh",
         fit=fit,
         last_event=last_event,
         tables=kept,
+        now=task.params.now,
     )
     publish(workspace, release)
 
 
-def _new_fit(task: ReleaseTask, last_event: datetime) -> ServingModel:
-    assert task.params.settings
-    settings, curve = Settings(**task.params.settings), task.params.curve
+def _new_fit(fit: FitSettings, profile: CountsTable, last_event: datetime) -> ServingModel:
+    settings = Settings(**fit.settings)
     (name,) = settings.runs
-    if curve is None:
-        assert task.inputs.curves
-        curve = task.inputs.curves.read(where=pc.field("run") == name).to_pylist()
-    has_purchases = "target types" in task.inputs.profile.read_counts()
+    has_purchases = "target types" in profile.read_counts()
     return ServingModel(
         run=name,
         settings=settings,
-        embed=task.params.encoder,
+        embed=fit.encoder,
         targets=settings.events.targets or (PURCHASES if has_purchases else None),
-        curve=curve,
         fitted_at=datetime.now(UTC),
         last_event=last_event,
     )

@@ -41,3 +41,9 @@ def vectors_of(ids: pa.Array | pa.ChunkedArray, rows: pa.Table, column: str) -> 
     """[ids, length], from rows with an `item_id`. An id that has no row gets zeros."""
     padded = np.pad(to_matrix(rows[column]), ((0, 1), (0, 0 if len(rows) else 1)))
     return padded[positions_in(ids, rows["item_id"])]
+
+
+def id_lists(ids: pa.Array, items: NDArray, keep: NDArray[np.bool_]) -> pa.ListArray:
+    """For each row of [rows, k] items, the ids of those that `keep` marks."""
+    ends = np.concatenate([[0], keep.sum(axis=1).cumsum()]).astype(np.int32)
+    return pa.ListArray.from_arrays(ends, ids.take(items[keep]))

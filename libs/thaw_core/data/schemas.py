@@ -8,6 +8,10 @@ import pyarrow as pa
 STRING, BOOL, TIME = pa.string(), pa.bool_(), pa.timestamp("us", tz="UTC")
 INT, LONG, FLOAT, DOUBLE = pa.int32(), pa.int64(), pa.float32(), pa.float64()
 STRINGS, INTS, VECTOR = pa.list_(STRING), pa.list_(INT), pa.list_(FLOAT)
+DAY = 86400 * 10**6
+"""In microseconds, the unit of times in arrays."""
+SALES_COLUMNS = {days: f"sales_{days}d" for days in (2, 7, 14, 30, 60, 365)}
+"""The columns of STATISTICS that hold decayed sales, by their half-life in days."""
 
 
 def extend(schema: pa.Schema, **columns: pa.DataType) -> pa.Schema:
@@ -45,8 +49,8 @@ CATALOG = extend(
     first_event=TIME,
     item=INT,
     is_cold=BOOL,
-    is_listable=BOOL,
 )
+SERVING_CATALOG = extend(ITEMS, item=INT, is_cold=BOOL, is_listable=BOOL)
 SEQUENCES = of(
     key=LONG, user_id=STRING, items=INTS, previous=INTS, ages=VECTOR, are_targets=pa.list_(BOOL)
 )
@@ -69,6 +73,24 @@ MOMENTS = of(
     is_probe=BOOL,
     draw=DOUBLE,
 )
+REQUESTS = extend(MOMENTS, new_items=INTS, new_times=pa.list_(LONG))
+REPLAY_QUERIES = extend(QUERIES, sales=LONG, week=LONG)
+STATISTICS = of(
+    refresh=TIME,
+    as_of=TIME,
+    item=INT,
+    users=LONG,
+    first_sale=TIME,
+    **dict.fromkeys(SALES_COLUMNS.values(), DOUBLE),
+    neighbours=INTS,
+    weights=pa.list_(DOUBLE),
+    buyers=pa.list_(DOUBLE),
+)
+CALIBRATION = of(history=STRINGS, vector=VECTOR)
+RANKERS = of(run=STRING, parameters=STRING)
+BREAKDOWN = of(run=STRING, by=STRING, value=LONG, k=LONG, queries=LONG, recall=DOUBLE)
+VERDICT = of(run=STRING, baseline=STRING, verdict=STRING)
+USER_VECTORS = of(user_id=STRING, vector=VECTOR)
 COLD_USERS = of(user_id=STRING, newly_seen=INTS)
 TEXT_VECTORS = of(item_id=STRING, vector=VECTOR, key=STRING)
 QUESTIONS = of(
@@ -133,6 +155,7 @@ QUERY_VECTORS = of(
     targets=INTS,
     is_fallback=BOOL,
     vector=VECTOR,
+    draw=DOUBLE,
 )
 SHORTLISTS = of(
     user_id=STRING,

@@ -1,4 +1,4 @@
-"""How much room cold items get.
+"""How much room cold items get in the frozen protocol.
 
 One offset is added to every cold score. Offsets mean nothing from one model to the next, so
 they are named by their *level*: the share of slots that cold items then take in the lists of
@@ -18,7 +18,8 @@ from thaw_core.settings import LIST_LENGTH, Exposure
 
 LEVELS = (0.0, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1.0)
 CAP_IN_LEVELS = 2
-_BEYOND_ANY_SCORE = 1e9
+WARM_LOSS = 0.1
+"""The share of warm recall that is given up to raise cold items, if the user sets no limit."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,11 @@ class Boost:
     """By default none: warm and cold items compete on the model's own scores."""
 
     offset: float = 0.0
+    """Infinite to put every cold item first."""
     cap: int = LIST_LENGTH
     """Cold items past this many are listed only if the warm ones run out."""
+    keeps_earned: bool = False
+    """If so, the boost only adds: a list keeps the cold items that their own scores earn."""
 
 
 class ExposureReranker:
@@ -52,12 +56,16 @@ class ExposureReranker:
         return np.take_along_axis(self.items, order, 1), np.take_along_axis(raised, order, 1)
 
     def _order(self, boost: Boost) -> tuple[NDArray, NDArray[np.float64]]:
-        tiers = np.select([self.items == NO_ITEM, self.columns >= self.k + boost.cap], [3, 2], 1)
+        offset, caps = boost.offset, np.full((len(self.items), 1), boost.cap)
+        if boost.keeps_earned:
+            earned = self.lists(Boost(cap=self.k))[1].sum(axis=1, keepdims=True)
+            offset, caps = max(0, offset), np.maximum(caps, earned)
+        tiers = np.select([self.items == NO_ITEM, self.columns >= self.k + caps], [3, 2], 1)
         raised = self.scores.astype(np.float64)
-        if boost.offset < _BEYOND_ANY_SCORE:
-            raised += boost.offset * self.is_cold
-        else:  # adding it would round their own order away
+        if math.isinf(offset):  # adding it would lose the cold items' own order
             tiers[self.is_cold & (tiers == 1)] = 0
+        else:
+            raised += offset * self.is_cold
         return np.lexsort((-raised, tiers.astype(np.int8)), axis=1)[:, : self.k], raised
 
 
@@ -76,7 +84,7 @@ def boost_for(level: float, warm: TopK, cold: TopK) -> Boost:
     wanted = round(level * slots.sum()) - int(np.isneginf(entries).sum())
     contested = np.sort(entries[np.isfinite(entries)])
     if level == 1:
-        return Boost(_BEYOND_ANY_SCORE, cap)
+        return Boost(math.inf, cap)
     if not len(contested):  # every list has room for every item
         return Boost(0.0, cap)
     edges = np.concatenate([[contested[0] - 1e-3], contested, [contested[-1] + 1e-3]])
@@ -102,7 +110,7 @@ def choose_level(curve: Sequence[ExposurePoint], exposure: Exposure) -> float | 
         costs, budget = [point.cold_share for point in curve], exposure.share
     elif whole := curve[0].warm_recall:
         costs = [1 - (point.warm_recall or 0) / whole for point in curve]
-        budget = exposure.max_warm_loss
+        budget = warm_budget(exposure)
     else:
         return None
     over = next((i for i, cost in enumerate(costs) if cost > budget), None)
@@ -110,3 +118,7 @@ def choose_level(curve: Sequence[ExposurePoint], exposure: Exposure) -> float | 
         return curve[-1 if over is None else 0].level
     levels = [curve[over - 1].level, curve[over].level]
     return float(np.interp(budget, costs[over - 1 : over + 1], levels))
+
+
+def warm_budget(exposure: Exposure) -> float:
+    return WARM_LOSS if exposure.max_warm_loss is None else exposure.max_warm_loss

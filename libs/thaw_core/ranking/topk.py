@@ -33,10 +33,10 @@ class TopK:
         self.items[rows], self.scores[rows] = top.items, top.scores
 
 
-def merge_top_k(one: TopK, other: TopK) -> TopK:
-    """The top K of two sets of items that share none."""
+def merge_top_k(one: TopK, other: TopK, k: int | None = None) -> TopK:
+    """The top k of two sets of items that share none. By default k is the length of `one`."""
     items, scores = np.hstack([one.items, other.items]), np.hstack([one.scores, other.scores])
-    return _first(items, scores, one.items.shape[1])
+    return _first(items, scores, k or one.items.shape[1])
 
 
 def _first(items: NDArray[np.int32], scores: NDArray[np.float32], k: int) -> TopK:

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from thaw_core.settings.ingest import PURCHASES, Columns, Events, Ingest
 from thaw_core.settings.judging import Audit, Judge, Sample
 from thaw_core.settings.methods import Method
-from thaw_core.settings.recommending import Embed, Exposure, Serving, Split, Train
+from thaw_core.settings.recommending import Embed, Exposure, Replay, Serving, Split, Train
 from thaw_core.settings.resources import Resources
 from thaw_core.settings.runs import RUNS
 from thaw_core.settings.section import Section, Seed
@@ -29,6 +29,7 @@ __all__ = [
     "Exposure",
     "Ingest",
     "Judge",
+    "Replay",
     "Resources",
     "Review",
     "Sample",
@@ -53,6 +54,10 @@ class Settings(Section):
     seed: Seed = 0
     runs: Annotated[tuple[str, ...], Field(min_length=1)] = (
         "popular",
+        "trending",
+        "newest",
+        "repeat",
+        "item-knn",
         "text-history",
         "sasrec-id",
         "sasrec-aug",
@@ -67,6 +72,7 @@ class Settings(Section):
     audit: Audit = Audit()
     train: Train = Train()
     exposure: Exposure = Exposure()
+    replay: Replay = Replay()
     serving: Serving = Serving()
     methods: Annotated[tuple[Method, ...], Field(min_length=1)] = (
         "random",
@@ -92,6 +98,11 @@ class Settings(Section):
                 nearest = get_close_matches(name, RUNS, n=1, cutoff=0)[0]
                 raise ValueError(f"there is no run {name!r}; did you mean {nearest!r}?")
         return tuple(name for name in RUNS if name in names)
+
+    @property
+    def applicable_runs(self) -> tuple[str, ...]:
+        """`repeat` needs repeats. Whether `newest` applies shows only in the catalog."""
+        return tuple(run for run in self.runs if run != "repeat" or self.split.allow_repeats)
 
     @model_validator(mode="before")
     @classmethod

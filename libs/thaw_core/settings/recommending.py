@@ -1,8 +1,11 @@
 """Settings for splitting the log, fitting recommenders and serving their lists."""
 
+import re
+from datetime import timedelta
 from typing import Annotated, Literal
 
 from pydantic import (
+    BeforeValidator,
     Field,
 )
 
@@ -57,17 +60,33 @@ class Train(Section):
 
 
 class Exposure(Section):
-    max_warm_loss: Fraction = 0.1
-    """The share of warm recall@50 that may be given up to show cold items."""
+    max_trial_loss: Fraction = 0.05
+    """The share of the served lists' recall that may be given up to try new items."""
+    max_warm_loss: Fraction | None = None
+    """Instead, a limit: the most that all new items may cost in the recall of the others."""
     share: Fraction | None = None
-    """Instead: the share of the slots that goes to cold items."""
+    """Instead of both: the share of the slots that goes to new items."""
+
+
+def _as_duration(value: object) -> object:
+    """A number is days. `6h`, `2d` and `1w` are read too, besides pydantic's ISO durations."""
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([hdw]?)", str(value))
+    hours = {"h": 1, "d": 24, "": 24, "w": 168}
+    return timedelta(hours=float(found[1]) * hours[found[2]]) if found else value
+
+
+class Replay(Section):
+    every: Annotated[
+        timedelta, BeforeValidator(_as_duration), Field(ge=timedelta(hours=1), le=timedelta(366))
+    ] = timedelta(days=1)
+    """The time between refreshes. They are at its multiples since 1970-01-01 UTC."""
 
 
 class Serving(Section):
     k: Annotated[int, Field(ge=1, le=1000)] = 10
     """The length of each user's list."""
     new_days: Annotated[float, Field(ge=0), at_most(10**7)] = 60
-    """An item is new, and gets the exposure, for this long after its launch..."""
+    """An item is new for this long after its launch..."""
     new_events: Count = 10
     """...while fewer users than this have an event on it."""
     log: Literal["checked", "whole", "changes"] = "checked"

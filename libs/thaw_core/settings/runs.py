@@ -5,12 +5,14 @@ from typing import Literal
 
 BACKBONES = ("sasrec", "neumf")
 """Each is a module of `thaw_core.models` with a `Backbone` class."""
+BASELINES = ("popular", "trending", "newest", "repeat", "item-knn")
+"""The lists that a shop could make itself. Their signals are in `thaw_core.nightly.recipes`."""
 
 
 @dataclass(frozen=True)
 class Run:
     model: str
-    """`popular`, `text-history`, or a backbone."""
+    """One of BASELINES, `text-history`, or a backbone."""
     items: Literal["id", "words", "text"] | None = None
     """What a backbone knows of an item: its id, its bag of words, or its text vector."""
     labels: Literal["soft", "hard", "shuffled"] | None = None
@@ -23,6 +25,25 @@ class Run:
         return self.model in BACKBONES
 
     @property
+    def is_baseline(self) -> bool:
+        return self.model in BASELINES
+
+    @property
+    def is_nightly(self) -> bool:
+        """Whether its scores change with each refresh."""
+        return self.is_baseline or self.blended
+
+    @property
+    def has_frozen_vectors(self) -> bool:
+        """If not, its frozen lists are those of a replay that never refreshes."""
+        return not self.is_baseline or self.model == "popular"
+
+    @property
+    def is_servable(self) -> bool:
+        """NeuMF knows users by id, and not by their history."""
+        return self.model != "neumf"
+
+    @property
     def dropout(self) -> float:
         """SASRec on free item vectors overfits soonest."""
         return 0.5 if (self.model, self.items) == ("sasrec", "id") else 0.3
@@ -33,7 +54,7 @@ class Run:
 
 
 RUNS = {
-    "popular": Run("popular"),
+    **{name: Run(name) for name in BASELINES},
     "text-history": Run("text-history"),
     **{
         name: run

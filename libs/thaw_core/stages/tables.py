@@ -91,7 +91,13 @@ class CatalogTable(Table, frozen=True):
     """A split's candidates, numbered in seeded-hash order, with their popularity."""
 
     SCHEMA = schemas.CATALOG
-    OPTIONAL = ("first_seen", "is_listable")
+    OPTIONAL = ("first_seen",)
+
+
+class ServingCatalogTable(CatalogTable, frozen=True):
+    """The catalog on the night of a release, with what may be listed."""
+
+    SCHEMA = schemas.SERVING_CATALOG
 
 
 class SequencesTable(Table, frozen=True):
@@ -116,6 +122,54 @@ class MomentsTable(Table, frozen=True):
     """The requests: one row for each user and time at which a list is asked for."""
 
     SCHEMA = schemas.MOMENTS
+
+
+class RequestsTable(MomentsTable, frozen=True):
+    """Moments with their users' events since each one's previous moment."""
+
+    SCHEMA = schemas.REQUESTS
+
+
+class ReplayQueriesTable(Table, frozen=True):
+    """Queries, with their item's events before the last refresh, and the weeks since the cut."""
+
+    SCHEMA = schemas.REPLAY_QUERIES
+
+
+class StatisticsTable(Table, frozen=True):
+    """What each refresh adds to an item's sales and neighbours, decayed to the time `as_of`."""
+
+    SCHEMA = schemas.STATISTICS
+
+
+class CalibrationTable(Table, frozen=True):
+    """A sample of training histories, without their users, and their query vectors."""
+
+    SCHEMA = schemas.CALIBRATION
+
+
+class RankersTable(Table, frozen=True):
+    """Each run's nightly ranker, as the JSON of `RankerParameters`."""
+
+    SCHEMA = schemas.RANKERS
+
+
+class BreakdownTable(Table, frozen=True):
+    """Replayed recall by the item's sales so far, and by the weeks since the cut."""
+
+    SCHEMA = schemas.BREAKDOWN
+
+
+class VerdictTable(Table, frozen=True):
+    """One row: the run to ship, the baseline that it was compared with, and why."""
+
+    SCHEMA = schemas.VERDICT
+
+
+class UserVectorsTable(Table, frozen=True):
+    """User vectors for serving elsewhere."""
+
+    SCHEMA = schemas.USER_VECTORS
 
 
 class ColdUsersTable(Table, frozen=True):

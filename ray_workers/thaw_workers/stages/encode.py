@@ -59,7 +59,11 @@ class EncodeActor:
         if self.loaded is None or self.loaded[0] != task:
             run, table = task.params.run, task.inputs.model
             model = models.load(
-                run, table, read_catalog(task.inputs.catalog, task.inputs.text_vectors), self.device
+                run,
+                table,
+                read_catalog(task.inputs.catalog, task.inputs.text_vectors),
+                self.device,
+                blended=task.params.blended,
             )
             self.loaded = task, model, task.inputs.moments.dataset()
         (_, model, moments), draw = self.loaded, pc.field("draw")

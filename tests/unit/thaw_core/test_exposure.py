@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from thaw_core.ranking.recommendations import serving_boost
 
 from thaw_core.ranking.exposure import (
     Boost,
@@ -8,7 +9,6 @@ from thaw_core.ranking.exposure import (
     boost_for,
     choose_level,
 )
-from thaw_core.ranking.recommendations import serving_boost
 from thaw_core.ranking.topk import TopK, top_k_of
 from thaw_core.settings import Exposure
 

@@ -138,13 +138,13 @@ class ContinuityTask(Task):
 class SplitTask(Task):
     """Training sequences, warm and cold items, and queries."""
 
-    stage, engine, version = "split", "spark", 3
+    stage, engine, version = "split", "spark", 4
 
     class Params(TaskParams):
         split: Split
         seed: int
-        is_final: Literal[True] | None
-        is_serving: Literal[True] | None
+        kind: Literal["test", "validation", "final", "serving validation"]
+        """A `final` split trains on every event, for serving, and has no query."""
 
     class Inputs(TaskTables):
         interactions: t.InteractionsTable

@@ -1,36 +1,21 @@
-"""From models to ranked lists, figures and the report."""
+"""From models to vectors, and to the lists of the frozen protocol."""
 
-from datetime import datetime
-from typing import Any
+from datetime import datetime, timedelta
 
-from pydantic import BaseModel
-
-from thaw_core.settings import (
-    NOT_OF_A_BACKTEST,
-    Exposure,
-    Settings,
-    Split,
-)
+from thaw_core.settings import Split
 from thaw_core.stages import tables as t
 from thaw_core.stages.task import Task, TaskParams, TaskTables
 
 
-class SweepPoint(BaseModel, frozen=True):
-    setting: str
-    value: str
-    metrics: str
-    """The key of its table in the report's `swept` inputs."""
-
-
 class AudienceTask(Task):
-    """For serving: today's catalog, and each user's history."""
+    """For serving: today's catalog and item statistics, and each user's history."""
 
-    stage, engine, version = "audience", "spark", 2
+    stage, engine, version = "audience", "spark", 3
 
     class Params(TaskParams):
-        new_days: float
-        new_events: int
         split: Split
+        every: timedelta
+        with_neighbours: bool
         seed: int
         now: datetime
 
@@ -41,8 +26,9 @@ class AudienceTask(Task):
         items: t.ItemsTable
 
     class Outputs(TaskTables):
-        catalog: t.CatalogTable
-        moments: t.MomentsTable
+        catalog: t.ServingCatalogTable
+        statistics: t.StatisticsTable
+        moments: t.RequestsTable
         strangers: t.ColdUsersTable
 
     params: Params
@@ -53,10 +39,12 @@ class AudienceTask(Task):
 class EncodeTask(Task):
     """Each run's query and item vectors."""
 
-    stage, engine, version = "encode", "ray", 2
+    stage, engine, version = "encode", "ray", 3
 
     class Params(TaskParams):
         run: str
+        blended: bool
+        """If not, a blended run gives its bare backbone's vectors, for the nightly ranker."""
 
     class Inputs(TaskTables):
         catalog: t.CatalogTable
@@ -74,14 +62,38 @@ class EncodeTask(Task):
     outputs: Outputs
 
 
+class CalibrateTask(Task):
+    """Typical histories, against which a new item's fit to a user is judged."""
+
+    stage, engine, version = "encode", "ray", 1
+    module = "calibrate"
+
+    class Params(TaskParams):
+        run: str
+
+    class Inputs(TaskTables):
+        catalog: t.CatalogTable
+        text_vectors: t.TextVectorsTable | None
+        model: t.ModelTable
+        sequences: t.SequencesTable | None
+        moments: t.MomentsTable | None
+        """Stands in for the sequences of a model of format 1 or 2, which no release has kept."""
+
+    class Outputs(TaskTables):
+        calibration: t.CalibrationTable
+
+    params: Params
+    inputs: Inputs
+    outputs: Outputs
+
+
 class RankTask(Task):
-    """The exact top 50 warm and top 50 cold items for each moment."""
+    """The exact top 50 warm and top 50 cold items for each moment, frozen at the cut."""
 
     stage, engine, version = "rank", "spark", 1
 
     class Params(TaskParams):
-        k: int | None
-        """If not 50."""
+        pass
 
     class Inputs(TaskTables):
         query_vectors: t.QueryVectorsTable
@@ -91,74 +103,6 @@ class RankTask(Task):
 
     class Outputs(TaskTables):
         shortlists: t.ShortlistsTable
-
-    params: Params
-    inputs: Inputs
-    outputs: Outputs
-
-
-class EvaluateTask(Task):
-    """The final lists and the figures."""
-
-    stage, engine, version = "evaluate", "spark", 1
-
-    class Params(TaskParams):
-        runs: tuple[str, ...]
-        exposure: Exposure
-        seed: int
-
-    class Inputs(TaskTables):
-        shortlists: dict[str, t.ShortlistsTable]
-        """By run."""
-        catalog: t.CatalogTable
-        queries: t.QueriesTable
-        validation_curves: t.CurvesTable | None
-        """None in the validation split itself, which chooses exposure from its own curves."""
-
-    class Outputs(TaskTables):
-        rankings: t.RankingsTable
-        metrics: t.MetricsTable
-        comparisons: t.ComparisonsTable
-        curves: t.CurvesTable
-        exposure: t.ExposureTable
-
-    params: Params
-    inputs: Inputs
-    outputs: Outputs
-
-
-class ReportTask(Task):
-    """`DIR/report.html`."""
-
-    stage, engine, version = "report", "none", 1
-    files = ("report.html",)
-
-    class Params(TaskParams):
-        settings: Settings
-        sweep: list[SweepPoint]
-
-        def fingerprinted(self) -> dict[str, Any]:
-            shown = self.settings.model_dump(mode="json", exclude=set(NOT_OF_A_BACKTEST))
-            return super().fingerprinted() | {"settings": shown}
-
-    class Inputs(TaskTables):
-        models: dict[str, t.ModelTable]
-        """By run."""
-        rankings: t.RankingsTable
-        metrics: t.MetricsTable
-        comparisons: t.ComparisonsTable
-        curves: t.CurvesTable
-        exposure: t.ExposureTable
-        profile: t.CountsTable
-        audit: t.AuditTable | None
-        catalog: t.CatalogTable
-        moments: t.MomentsTable
-        counts: t.CountsTable
-        validation_metrics: t.MetricsTable
-        swept: dict[str, t.MetricsTable]
-
-    class Outputs(TaskTables):
-        sweep: t.SweepTable
 
     params: Params
     inputs: Inputs

@@ -1,35 +1,59 @@
-"""From ranked lists to the tables that a shop reads."""
+"""From a model and today's statistics to the tables that a shop reads."""
 
-from typing import Any, Literal
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
 
 from thaw_core.settings import Embed, Exposure
 from thaw_core.stages import tables as t
 from thaw_core.stages.task import Task, TaskParams, TaskTables
 
 
+class FitSettings(BaseModel, frozen=True):
+    """What a new fit's manifest records."""
+
+    settings: dict[str, Any]
+    """As they were given, so that a refit pins its pretrained models anew."""
+    encoder: Embed
+    """With its exact revision."""
+
+
 class PublishTask(Task):
     """For serving: each user's list."""
 
-    stage, engine, version = "publish", "spark", 2
+    stage, engine, version = "publish", "spark", 3
 
     class Params(TaskParams):
         run: str
         k: int
         exposure: Exposure
-        curve: list[dict[str, Any]] | None
+        new_days: float
+        new_events: int
+        allow_repeats: bool
+        now: datetime
+        ranker: str | None
+        """The parameters that a backtest fitted, as JSON."""
 
     class Inputs(TaskTables):
-        shortlists: t.ShortlistsTable
-        catalog: t.CatalogTable
+        catalog: t.ServingCatalogTable
+        statistics: t.StatisticsTable
+        requests: t.RequestsTable
         strangers: t.ColdUsersTable
-        item_vectors: t.ItemVectorsTable
-        curves: t.CurvesTable | None
+        query_vectors: t.QueryVectorsTable | None
+        item_vectors: t.ItemVectorsTable | None
+        calibration: t.CalibrationTable | None
+        rankers: t.RankersTable | None
+        """With neither this nor the `ranker` param, the run's unfitted signals are used."""
 
     class Outputs(TaskTables):
         recommendations: t.RecommendationsTable
         fallback: t.FallbackTable
         item_vectors: t.PublicVectorsTable
         published: t.PublishedTable
+        user_vectors: t.UserVectorsTable
+        statistics: t.StatisticsTable
+        ranker: t.RankersTable
 
     params: Params
     inputs: Inputs
@@ -39,21 +63,23 @@ class PublishTask(Task):
 class ReleaseTask(Task):
     """For serving: the public tables, if the lists cover enough users."""
 
-    stage, engine, version = "release", "none", 1
+    stage, engine, version = "release", "none", 2
 
     class Params(TaskParams):
-        command: Literal["recommend", "refresh"]
+        fit: FitSettings | None
+        """None in a refresh, which keeps the fit of the release before it."""
         min_coverage: float
-        fit: dict[str, Any] | None
-        settings: dict[str, Any] | None
-        encoder: Embed
-        curve: list[dict[str, Any]] | None
+        now: datetime | None
+        """If the user has set it."""
 
     class Inputs(TaskTables):
         recommendations: t.RecommendationsTable
         fallback: t.FallbackTable
         item_vectors: t.PublicVectorsTable
         published: t.PublishedTable
+        user_vectors: t.UserVectorsTable
+        statistics: t.StatisticsTable
+        ranker: t.RankersTable
         interactions: t.InteractionsTable
         hidden: t.HiddenTable
         guest_events: t.GuestEventsTable
@@ -61,11 +87,10 @@ class ReleaseTask(Task):
         profile: t.CountsTable
         rejected: t.RejectedTable
         continuity: t.CountsTable
+        catalog: t.ServingCatalogTable
         text_vectors: t.TextVectorsTable | None
         model: t.ModelTable | None
-        curves: t.CurvesTable | None
-        catalog: t.CatalogTable
-        user_vectors: t.QueryVectorsTable
+        calibration: t.CalibrationTable | None
 
     class Outputs(TaskTables):
         recommendations: t.RecommendationsTable

@@ -1,0 +1,59 @@
+"""Ranker: fit each run's nightly ranker on a sample of the replayed validation requests."""
+
+from functools import partial
+
+import numpy as np
+from pyspark.sql import SparkSession
+
+from thaw_core.data.arrays import to_micros
+from thaw_core.data.hashing import rehash, seed_of
+from thaw_core.nightly import fitting, recipes
+from thaw_core.nightly.parameters import RankerParameters
+from thaw_core.settings.runs import RUNS
+from thaw_core.stages import progress
+from thaw_core.stages.specs.replaying import RankerTask
+from thaw_core.store.nightly import ranker_rows, users_between
+from thaw_jobs.replaying import ReplayReader
+
+SCORED_REQUESTS, READ_REQUESTS = 6000, 200_000
+"""More are read than scored, so that a few very active users do not make up the sample."""
+
+
+def run(spark: SparkSession, task: RankerTask) -> None:
+    runs = list(task.params.runs)
+    launches = task.inputs.catalog.read(["launched_at"])["launched_at"]
+    if "newest" in runs and launches.null_count == len(launches):
+        runs.remove("newest")
+        progress.tell(task, "The run newest is left out, since no item has a launch date.")
+    slowest_first = spark.sparkContext.parallelize(runs[::-1], max(1, len(runs)))
+    task.outputs.rankers.write(ranker_rows(slowest_first.map(partial(fit, task)).collect()[::-1]))
+
+
+def fit(task: RankerTask, run: str) -> RankerParameters:
+    params, total = task.params, task.inputs.requests.dataset().count_rows()
+    variants = [
+        RankerParameters(
+            run=run,
+            signals=signals,
+            new_days=params.new_days,
+            new_events=params.new_events,
+            allow_repeats=params.allow_repeats,
+        )
+        for signals in recipes.variants(run, params.allow_repeats)
+    ]
+    if not total or (len(variants) == 1 and not RUNS[run].blended):
+        return variants[0]
+    reader = ReplayReader(task.inputs, users_between(0, READ_REQUESTS / total))
+    users = np.array([seed_of(user) for user in reader.requests["user_id"].to_pylist()], np.int64)
+    keys = rehash(users ^ to_micros(reader.requests["timestamp"]), "ranker")
+    model = reader.model(run)
+    validation = fitting.ValidationSet(
+        reader.replay(variants[0]),
+        keys.argsort().argsort() < SCORED_REQUESTS,
+        model.features(reader.catalog),
+        model.queries(reader.users),
+    )
+    if not RUNS[run].blended:
+        return fitting.choose_variant(variants, validation)
+    fitted = fitting.fit_weights(variants[0], validation)
+    return fitted.model_copy(update={"curve": fitting.exposure_curve(fitted, validation)})

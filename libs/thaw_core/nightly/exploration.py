@@ -1,0 +1,96 @@
+"""Which new items to try on which users.
+
+Sales signals alone would bury an item that nobody has bought. So some slots go to the items with
+the least evidence, each shown to the users whom it fits better than it fits the typical user.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from thaw_core.nightly.history import RequestBatch
+from thaw_core.nightly.items import ItemStatistics
+from thaw_core.nightly.signals import title_cosines
+from thaw_core.ranking.topk import TILE_SCORES, TopK, top_k_of
+
+MODEL_WEIGHT, TITLE_WEIGHT = 0.5, 4.0
+"""An item's fit to a user is this sum of the trained model's score and the title cosine."""
+FIRST_REACH, MAX_REACH = 0.125, 0.25
+"""The share of users on whom an item may be tried: before its first sale, and ever."""
+TAPER = 3
+"""An item's need for trials falls with this power of one plus its sales."""
+LEAST_NEED = 1e-3
+_REACHES = MAX_REACH * 0.5 ** np.arange(9)
+
+
+class Explorer:
+    """Orders the items that need trials, for each request.
+
+    Args:
+        items: The statistics, which may be added to later.
+        new_days: After so many days with no sale, an item's reach has fallen to a third.
+        also: More items that `picks` may be asked to choose among.
+    """
+
+    def __init__(self, items: ItemStatistics, new_days: float, also: NDArray[np.bool_]) -> None:
+        self.items, self.new_days = items, new_days
+        # Need only falls as time passes, so no item joins the pool later.
+        is_wanted = (self._need() > LEAST_NEED) | also
+        self.pool = np.flatnonzero(is_wanted & items.features.is_listable).astype(np.int32)
+        self._typical_fit = np.zeros(len(self.pool))
+        self._thresholds = np.zeros((len(self.pool), len(_REACHES)))
+        if typical := items.features.typical_requests:
+            step = TILE_SCORES // len(typical)
+            for part in (slice(n, n + step) for n in range(0, len(self.pool), step)):
+                fits = self._fits(typical, self.pool[part]).astype(np.float64)
+                self._typical_fit[part] = logsumexp(fits, axis=0) - np.log(len(typical))
+                self._thresholds[part] = np.quantile(fits, 1 - _REACHES, axis=0).T
+
+    def _fading(self) -> NDArray:
+        return self.new_days / (self.new_days + 2 * self.items.days_on_sale + 1e-9)
+
+    def _need(self) -> NDArray:
+        return self._fading() / (1.0 + self.items.users) ** TAPER
+
+    def _fits(self, batch: RequestBatch, items: NDArray) -> NDArray[np.float32]:
+        features = self.items.features
+        assert batch.vectors is not None
+        scores = batch.vectors.astype(np.float64) @ features.vectors[items].T
+        cosines = title_cosines(batch, features, features.words[items])
+        return (MODEL_WEIGHT * scores + TITLE_WEIGHT * cosines).astype(np.float32)
+
+    def picks(
+        self, batch: RequestBatch, scores: NDArray, k: int, among: NDArray[np.bool_] | None = None
+    ) -> TopK:
+        """Each request's k best items to try, with their `scores`.
+
+        Args:
+            batch: The requests.
+            scores: [requests, catalog], minus infinity for what a request may not be given.
+            k: How many items.
+            among: If given, the items to choose from, and their reach is not limited.
+        """
+        need = self._need()[self.pool]
+        rows = np.flatnonzero(need > LEAST_NEED if among is None else among[self.pool])
+        items, need = self.pool[rows], need[rows]
+        fits = self._fits(batch, items)
+        priority = fits - self._typical_fit[rows] + np.log(need + 1e-30)
+        is_barred = np.isneginf(scores[:, items])
+        if among is None:
+            is_barred |= fits <= self._least_fits(rows, need)
+        picks = top_k_of(np.where(is_barred, -np.inf, priority).astype(np.float32), items, k).items
+        return TopK(picks, np.take_along_axis(scores, picks, axis=1))
+
+    def _least_fits(self, rows: NDArray, need: NDArray) -> NDArray:
+        """The fit above which each item reaches no more than its share of typical users.
+
+        That share follows the item's rate of sales: it rises with each sale, and fades without.
+        Near LEAST_NEED it shrinks to nothing, so that no item drops at that threshold.
+        """
+        items = self.pool[rows]
+        rate = FIRST_REACH * (1 + self.items.users[items]) * self._fading()[items]
+        reach = np.minimum(rate, MAX_REACH) * np.minimum(np.log(need / LEAST_NEED) / 4, 1)
+        place = np.log2(MAX_REACH / reach).clip(max=len(_REACHES) - 1)
+        lower = place.astype(int).clip(max=len(_REACHES) - 2)
+        low, high = self._thresholds[rows, lower], self._thresholds[rows, lower + 1]
+        return low + (place - lower) * (high - low)

@@ -1,0 +1,101 @@
+"""Users' histories, and batches of requests for lists."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from thaw_core.data.ragged import Ragged
+
+RECENT_EVENTS = 200
+"""How many of a history's latest events the signals read. Repeats are counted over all."""
+ORDER_DECAY = 0.8
+"""The items of an order count this much of those of the order after it."""
+
+
+class Request(NamedTuple):
+    """One user's state when a list is asked for. Ages are in orders: 0 is the latest."""
+
+    time: int
+    """In microseconds. Items that launch later are not listed."""
+    recent: NDArray[np.int64]
+    """[2, events]: the items of the latest events, and their ages."""
+    bought: NDArray[np.int64]
+    """[3, distinct items]: the items, how many orders had each, and the age of the last one."""
+    seen: NDArray[np.int64]
+
+
+class History:
+    """One user's events so far. The events of one time are an *order*."""
+
+    def __init__(self, counts_repeats: bool) -> None:
+        self._counts_repeats, self._orders, self._time = counts_repeats, 0, None
+        self._recent: deque[tuple[int, int]] = deque(maxlen=RECENT_EVENTS)
+        self._bought: dict[int, tuple[int, int, int]] = {}
+        self._seen: set[int] = set()
+
+    def extend(self, items: Iterable[int], times: Iterable[Any], seen: Iterable[int]) -> None:
+        """Add later events, sorted by time and then by item, and more items to leave out."""
+        for item, time in zip(items, times, strict=True):
+            if not self._orders or time != self._time:
+                self._orders, self._time = self._orders + 1, time
+            self._recent.append((item, self._orders))
+            if self._counts_repeats:
+                count = self._bought[item][1] if item in self._bought else 0
+                self._bought[item] = item, count + 1, self._orders
+        self._seen.update(seen)
+
+    def request(self, time: int) -> Request:
+        recent = np.array(self._recent, np.int64).reshape(-1, 2).T
+        bought = np.array(list(self._bought.values()), np.int64).reshape(-1, 3).T
+        for rows in (recent, bought):
+            rows[-1] = self._orders - rows[-1]
+        return Request(time, recent, bought, np.fromiter(self._seen, np.int64, len(self._seen)))
+
+
+@dataclass(frozen=True, eq=False)
+class RequestBatch:
+    """Requests that are scored together. No score depends on which others share the batch."""
+
+    requests: Sequence[Request]
+    vectors: NDArray | None
+    """[requests, width]: the trained model's query vectors, if the run has a model."""
+    catalog_size: int
+
+    def __len__(self) -> int:
+        return len(self.requests)
+
+    @cached_property
+    def times(self) -> NDArray[np.int64]:
+        return np.array([request.time for request in self.requests], np.int64)
+
+    @cached_property
+    def seen(self) -> Ragged:
+        return Ragged.from_rows([request.seen for request in self.requests])
+
+    @cached_property
+    def recent(self) -> Ragged:
+        return Ragged.from_rows([request.recent[0] for request in self.requests])
+
+    def recency_weights(self, decay: float = ORDER_DECAY) -> sparse.csr_array:
+        """[requests, catalog]: how much each item counts in each history. A row sums to one."""
+        owners = self.recent.owners
+        weights = decay ** np.concatenate([request.recent[1] for request in self.requests])
+        weights /= np.bincount(owners, weights)[owners]
+        shape = len(self), self.catalog_size
+        return sparse.coo_array((weights, (owners, self.recent.values)), shape).tocsr()
+
+    @cached_property
+    def weights(self) -> sparse.csr_array:
+        """The `recency_weights` that most signals use."""
+        return self.recency_weights()
+
+    def purchases(self) -> tuple[Ragged, NDArray, NDArray]:
+        """Each user's distinct items, with each one's number of orders and its last one's age."""
+        _, counts, ages = np.hstack([request.bought for request in self.requests])
+        return Ragged.from_rows([request.bought[0] for request in self.requests]), counts, ages

@@ -1,0 +1,183 @@
+"""The signals whose weighted sum is an item's score. Each is one class.
+
+A stored ranker names its signals and holds their fields, so new defaults do not change it.
+"""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+from scipy import sparse
+
+from thaw_core.models.recommender import unit_length
+from thaw_core.nightly.history import ORDER_DECAY, RequestBatch
+from thaw_core.nightly.items import ItemFeatures, ItemStatistics
+
+
+class Signal(BaseModel, extra="forbid", frozen=True):
+    """A number for each request and item. A subclass is known to stored rankers by its name."""
+
+    kinds: ClassVar[dict[str, type["Signal"]]] = {}
+    reads_neighbours: ClassVar[bool] = False
+
+    weight: float
+    """A weight stays at zero or above when it is fitted, so that a sale never hurts an item."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        Signal.kinds[cls.__name__] = cls
+
+    def values(self, batch: RequestBatch, items: ItemStatistics) -> NDArray | sparse.csr_array:
+        """[requests, catalog], dense or sparse."""
+        raise NotImplementedError
+
+
+class ItemSignal(Signal, frozen=True):
+    """A signal that is the same for every request. It is computed once for each refresh."""
+
+    def of_items(self, items: ItemStatistics) -> NDArray:
+        """[catalog]"""
+        raise NotImplementedError
+
+    def values(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
+        return np.broadcast_to(self.of_items(items), (len(batch), batch.catalog_size))
+
+
+class VectorSignal(Signal, frozen=True):
+    """A dot product, times a factor for each item. These signals make up the exported vectors."""
+
+    def query_vectors(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
+        raise NotImplementedError
+
+    def item_vectors(self, items: ItemStatistics) -> NDArray:
+        raise NotImplementedError
+
+    def factors(self, items: ItemStatistics) -> NDArray | None:
+        return None
+
+    def values(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
+        products = self.query_vectors(batch, items) @ self.item_vectors(items).T
+        factors = self.factors(items)
+        return products if factors is None else np.multiply(products, factors, out=products)
+
+
+class SparseSignal(Signal, frozen=True):
+    """A signal that is zero for most items, and positive for the rest."""
+
+
+class Sales(ItemSignal, frozen=True):
+    """The log of an item's sales, each decayed by its age."""
+
+    half_life: int | None
+    """In days: one of `schemas.SALES_COLUMNS`, or None for no decay."""
+    scale: float = 1.0
+
+    def of_items(self, items: ItemStatistics) -> NDArray:
+        return np.log1p(
+            self.scale * (items.sales[self.half_life] if self.half_life else items.users)
+        )
+
+
+class HasSold(ItemSignal, frozen=True):
+    """Whether anyone has bought the item."""
+
+    def of_items(self, items: ItemStatistics) -> NDArray:
+        return (items.users > 0).astype(np.float64)
+
+
+class Freshness(ItemSignal, frozen=True):
+    """Decays from 1 at an item's launch, or at its first sale if it has no launch date."""
+
+    half_life: float
+
+    def of_items(self, items: ItemStatistics) -> NDArray:
+        starts = np.where(items.features.is_dated, items.features.launches, items.first_sales)
+        return np.exp2(-items.days_since(starts).clip(0) / self.half_life)
+
+
+class LaunchDate(ItemSignal, frozen=True):
+    """Minus the days since the launch. An undated item counts as a century old."""
+
+    def of_items(self, items: ItemStatistics) -> NDArray:
+        return -items.days_since(items.features.launches).clip(max=36500)
+
+
+class ModelScore(VectorSignal, frozen=True):
+    """The trained model's score."""
+
+    halved_at: float | None = None
+    """The number of sales at which it counts half, as behaviour takes over from text."""
+
+    def query_vectors(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
+        assert batch.vectors is not None
+        return batch.vectors.astype(np.float64)
+
+    def item_vectors(self, items: ItemStatistics) -> NDArray:
+        return items.features.vectors
+
+    def factors(self, items: ItemStatistics) -> NDArray | None:
+        return 1 / (1 + items.users / self.halved_at) if self.halved_at else None
+
+
+class Buyers(VectorSignal, frozen=True):
+    """The cosine of an item's buyer vector with those of the history's items."""
+
+    reads_neighbours = True
+
+    def query_vectors(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
+        return unit_length(batch.weights @ items.buyer_vectors)
+
+    def item_vectors(self, items: ItemStatistics) -> NDArray:
+        return items.buyer_vectors
+
+
+class TitleSimilarity(Signal, frozen=True):
+    """The TF-IDF cosine of an item's title with those of the history."""
+
+    def values(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
+        return title_cosines(batch, items.features, items.features.words)
+
+
+class Neighbours(SparseSignal, frozen=True):
+    """How much an item co-occurs with those of the history, as a cosine, in logs."""
+
+    reads_neighbours = True
+    decay: float = ORDER_DECAY
+    normalization: float = 0.5
+    """The power of each item's sales by which a pair's weight is divided."""
+    scale: float = 300.0
+
+    def values(self, batch: RequestBatch, items: ItemStatistics) -> sparse.csr_array:
+        weights = batch.recency_weights(self.decay)
+        distinct, which = np.unique(weights.indices, return_inverse=True)
+        sales = items.sales[365]
+        shares = weights.data / (sales[weights.indices] + 3) ** self.normalization
+        history = sparse.csr_array((shares, which, weights.indptr), (len(batch), len(distinct)))
+        found = history @ items.neighbours(distinct)
+        found.data = np.log1p(
+            self.scale * found.data / (sales[found.indices] + 3) ** self.normalization
+        )
+        return found
+
+
+class OwnPurchases(SparseSignal, frozen=True):
+    """How often the user has bought the item, or how lately, or the product of the two."""
+
+    frequency: float = 0.0
+    """The power of the number of orders that had the item."""
+    is_log: bool = False
+    half_life: float | None = None
+    """Of the last of those orders, in orders."""
+
+    def values(self, batch: RequestBatch, items: ItemStatistics) -> sparse.csr_array:
+        bought, counts, ages = batch.purchases()
+        values = (np.log1p(counts) if self.is_log else counts.astype(np.float64)) ** self.frequency
+        values *= np.exp2(-ages / self.half_life) if self.half_life else 1
+        entries = values, bought.values, bought.offsets
+        return sparse.csr_array(entries, shape=(len(batch), batch.catalog_size))
+
+
+def title_cosines(batch: RequestBatch, features: ItemFeatures, titles: sparse.csr_array) -> NDArray:
+    """[requests, titles], for some rows of `features.words`."""
+    return (titles @ unit_length((batch.weights @ features.words).toarray()).T).T

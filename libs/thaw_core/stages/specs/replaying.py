@@ -1,0 +1,97 @@
+"""The replay: a split's queries, asked of the nightly job."""
+
+from datetime import timedelta
+
+from thaw_core.settings import Exposure
+from thaw_core.stages import tables as t
+from thaw_core.stages.task import Task, TaskParams, TaskTables
+
+
+class ReplayInputs(TaskTables):
+    """The dicts are by run, and hold the runs that have a model."""
+
+    catalog: t.CatalogTable
+    clock: t.CountsTable
+    statistics: t.StatisticsTable
+    requests: t.RequestsTable
+    query_vectors: dict[str, t.QueryVectorsTable]
+    item_vectors: dict[str, t.ItemVectorsTable]
+    calibration: dict[str, t.CalibrationTable]
+
+
+class StatisticsTask(Task):
+    """What each refresh after the cut adds to the items' sales and neighbours."""
+
+    stage, engine, version = "statistics", "spark", 1
+
+    class Params(TaskParams):
+        every: timedelta
+        with_neighbours: bool
+        seed: int
+
+    class Inputs(TaskTables):
+        interactions: t.InteractionsTable
+        guest_events: t.GuestEventsTable
+        catalog: t.CatalogTable
+        moments: t.MomentsTable
+        queries: t.QueriesTable
+        counts: t.CountsTable
+        served: t.CountsTable | None
+        """For a validation split, the counts of the split at whose cut it ends."""
+
+    class Outputs(TaskTables):
+        statistics: t.StatisticsTable
+        requests: t.RequestsTable
+        queries: t.ReplayQueriesTable
+        clock: t.CountsTable
+
+    params: Params
+    inputs: Inputs
+    outputs: Outputs
+
+
+class RankerTask(Task):
+    """Each run's nightly ranker, fitted on the replayed validation split."""
+
+    stage, engine, version = "ranker", "spark", 1
+
+    class Params(TaskParams):
+        runs: tuple[str, ...]
+        new_days: float
+        new_events: int
+        allow_repeats: bool
+
+    class Inputs(ReplayInputs):
+        pass
+
+    class Outputs(TaskTables):
+        rankers: t.RankersTable
+
+    params: Params
+    inputs: Inputs
+    outputs: Outputs
+
+
+class ReplayTask(Task):
+    """The lists that the nightly job would have given for each query."""
+
+    stage, engine, version = "replay", "spark", 1
+
+    class Params(TaskParams):
+        exposure: Exposure
+        k: int
+        """The length of the served lists, for which exposure is chosen."""
+
+    class Inputs(ReplayInputs):
+        rankers: t.RankersTable
+
+    class Outputs(TaskTables):
+        lists: t.RankingsTable
+        frozen_lists: t.RankingsTable
+        """Of the baselines, with the statistics of the cut."""
+        rankers: t.RankersTable
+        """With their exposure policies."""
+
+    params: Params
+    inputs: Inputs
+    outputs: Outputs
