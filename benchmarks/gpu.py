@@ -20,11 +20,13 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 
 from random_models import save_encoder, save_judge
-from toy import toy_split, training_task, tuning_task
+from toy import toy_split, training_task
 
+from thaw_core.data.catalog import item_texts
 from thaw_core.hardware.devices import has_bfloat16
-from thaw_core.llm.backends.base import Prompt, start_engine
-from thaw_core.settings import Judge, Resources, Train
+from thaw_core.io import tables
+from thaw_core.llm.backends.base import Prompt, start_backend
+from thaw_core.settings import Backbone, Judge, Resources, Train, Tune
 from thaw_core.similarity.tuning.tuner import Tuner
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.selection import ModelSelection
@@ -60,8 +62,9 @@ def training(folder: Path, split: dict, run: str, train: dict, device: str, prec
     return Work(epoch, int(recipe.catalog.column("events").sum()), result)
 
 
-def tuning(folder: Path, split: dict, model: str, method: str, device: str) -> Work:
-    tuner = Tuner(tuning_task(folder, split, model, method), DistributedContext(device=device))
+def tuning(split: dict, model: str, method: str, device: str) -> Work:
+    texts, context = item_texts(tables.read(split["catalog"])), DistributedContext(device=device)
+    tuner = Tuner(texts, method, Backbone(model=model), Tune(), context=context)
     rows = np.arange(tuner.settings.batch_texts)
 
     def result() -> str:
@@ -76,11 +79,11 @@ def tuning(folder: Path, split: dict, model: str, method: str, device: str) -> W
 def judging(model: str, device: str, dtype: str) -> Work:
     """The gpu profile's prompt: ten titles and two candidates, of 20 tokens each."""
     judge = Judge(model=model, engine="transformers", dtype=dtype)
-    engine, replies = start_engine(judge, Resources(), gpus=int(device != "cpu")), []
+    engine, replies = start_backend(judge, Resources(), gpus=int(device != "cpu")), []
     prompt = Prompt("- a red tent, small\n" * 10, [" a blue stove, large", " a green lamp, light"])
     return Work(
-        lambda _: replies.extend(engine.likelihoods([prompt])),
-        len(prompt.endings),
+        lambda _: replies.extend(engine.score_continuations([prompt])),
+        len(prompt.continuations),
         lambda: f"mean log-probability {np.mean(replies[-1].values):.2f}",
     )
 
@@ -121,7 +124,7 @@ def measure(
         yield from compare(f"train {run}", "events", 2, ways)
     encoder = save_encoder(folder / "encoder", **encoder_sizes)
     for method in ("ct", "varct"):
-        start = partial(tuning, folder, split, encoder, method)
+        start = partial(tuning, split, encoder, method)
         ways = {"CPU": partial(start, "cpu"), "GPU": partial(start, CUDA)}
         yield from compare(f"tune {method}", "texts", 8, ways)
     half = "bfloat16" if has_bfloat16(CUDA) else "float16"

@@ -1,4 +1,4 @@
-"""The transformers engine against a plain loop, with eight candidates for each history.
+"""The transformers backend's speed against a plain loop, with eight candidates for each history.
 
 python benchmarks/judge.py ITEMS.jsonl[.gz] [HISTORIES]
 """
@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 
 from thaw.runtime import hub
 from thaw_core.hardware.kernels import use_onednn
-from thaw_core.llm.backends.base import start_engine
+from thaw_core.llm.backends.base import start_backend
 from thaw_core.llm.prompts import PromptBuilder, Question
 from thaw_core.settings import Judge, Resources
 
@@ -22,24 +22,27 @@ HISTORY, CANDIDATES = 5, 8
 
 
 @torch.inference_mode()
-def plain_loop(model, engine, prompt):
-    """One pass for each history and candidate. Gives their log-likelihoods, and the tokens read."""
-    start, endings = engine.document(prompt)
+def plain_loop(model, backend, prompt):
+    """Run one pass for each candidate. Return their log-likelihoods, and the tokens read."""
+    start, continuations = backend.encode_document(prompt)
     scores = []
-    for ending in endings:
-        logits = model(torch.tensor([start + ending]), use_cache=False).logits[0, len(start) - 1 :]
-        scores.append(float(logits.log_softmax(-1)[range(len(ending)), ending].sum()))
-    return scores, sum(len(start) + len(ending) for ending in endings)
+    for continuation in continuations:
+        logits = model(torch.tensor([start + continuation]), use_cache=False).logits[
+            0, len(start) - 1 :
+        ]
+        scores.append(float(logits.log_softmax(-1)[range(len(continuation)), continuation].sum()))
+    return scores, sum(len(start) + len(continuation) for continuation in continuations)
 
 
-def packed(engine, prompt):
-    (reply,) = engine.likelihoods([prompt])
+def packed(backend, prompt):
+    """Score all the candidates in thaw's packed pass. Return the same as `plain_loop`."""
+    (reply,) = backend.score_continuations([prompt])
     return [sum(values) for values in reply.values], reply.tokens
 
 
 @torch.inference_mode()
-def product_limit():
-    """The most float32 operations a second that any kernel here reaches on large matrices."""
+def peak_flops():
+    """Measure the best float32 FLOP/s that any kernel here reaches on large matrices."""
     values, layer, fastest = torch.randn(2048, 2048), torch.nn.Linear(2048, 2048, False), np.inf
     for product in (layer, use_onednn(torch.nn.Sequential(layer))):
         for _ in range(8):
@@ -52,8 +55,11 @@ def product_limit():
 def main(items, count=24):
     hub.require(Judge(), print)
     judge = hub.pinned(Judge(engine="transformers", dtype="float32"))
-    engine = start_engine(judge, Resources())
-    wording, titles = PromptBuilder(judge, engine), pd.read_json(items, lines=True).title.dropna()
+    backend = start_backend(judge, Resources())
+    prompt_builder, titles = (
+        PromptBuilder(judge, backend),
+        pd.read_json(items, lines=True).title.dropna(),
+    )
     drawn = np.random.default_rng(0).choice(titles, (int(count), HISTORY + CANDIDATES)).tolist()
     questions = [Question(row[:HISTORY], [(title,) for title in row[HISTORY:]]) for row in drawn]
 
@@ -61,26 +67,28 @@ def main(items, count=24):
         return AutoModelForCausalLM.from_pretrained(judge.model, dtype=torch.float32)
 
     plain, faster = load(), use_onednn(load())
-    ways = {
-        "plain loop": lambda prompt: plain_loop(plain, engine, prompt),
-        "plain loop on thaw's kernels": lambda prompt: plain_loop(faster, engine, prompt),
-        "thaw": lambda prompt: packed(engine, prompt),
+    variants = {
+        "plain loop": lambda prompt: plain_loop(plain, backend, prompt),
+        "plain loop on thaw's kernels": lambda prompt: plain_loop(faster, backend, prompt),
+        "thaw": lambda prompt: packed(backend, prompt),
     }
-    for way in ways.values():
-        way(wording.continuations(questions[0]))
-    rows, orders = [], {name: [] for name in ways}
-    for question in questions:  # in turn, so that a busy moment slows all of them alike
-        baselines, _ = packed(engine, wording.continuations(Question([], question.options)))
-        for name, way in ways.items():
+    for variant in variants.values():
+        variant(prompt_builder.lift_prompt(questions[0]))
+    rows, orders = [], {name: [] for name in variants}
+    for question in questions:  # interleaved, so that background load slows all variants alike
+        baselines, _ = packed(backend, prompt_builder.lift_prompt(Question([], question.options)))
+        for name, variant in variants.items():
             start = time.perf_counter()
-            scores, tokens = way(wording.continuations(question))
+            scores, tokens = variant(prompt_builder.lift_prompt(question))
             rows.append((name, time.perf_counter() - start, tokens))
             orders[name] += [a > b for a, b in combinations(np.subtract(scores, baselines), 2)]
 
     totals = (
-        pd.DataFrame(rows, columns=["way", "seconds", "tokens"]).groupby("way", sort=False).sum()
+        pd.DataFrame(rows, columns=["variant", "seconds", "tokens"])
+        .groupby("variant", sort=False)
+        .sum()
     )
-    limit = product_limit()
+    limit = peak_flops()
     most_tokens = limit / (2 * plain.num_parameters())
     print(f"{judge.model}, float32, {torch.get_num_threads()} threads, {len(questions)} histories")
     print(f"matrix products: {limit / 1e9:.0f} GFLOP/s, or at most {most_tokens:,.0f} tokens/s")

@@ -1,4 +1,4 @@
-"""How many actors a stage gets, and what each holds."""
+"""Decide how many actors a stage gets, and each actor's CPUs and GPUs."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -15,21 +15,23 @@ from thaw_core.settings import Resources
 
 MAX_THREADS = 8
 """The models are small, and gain nothing from more threads in one process."""
-BYTES_EACH = 3 * 10**9
+MEMORY_BYTES_PER_ACTOR = 3 * 10**9
 MAX_PER_CORE = 4
-_LOWER = "lower resources.actors, resources.judge_gpus or resources.train_workers."
+_ADVICE = "lower resources.actors, resources.judge_gpus or resources.train_workers."
 
 Node = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Placement:
+    """The number of actors, and the resources of each."""
+
     count: int
     threads: int
     gpus: int
-    """Of each actor."""
+    """GPUs for each actor."""
     cpus: float
-    """What each actor reserves. Half of the cores stay free, as room for those of a lost node."""
+    """CPUs that each actor reserves. Half stay free, so that a lost node's actors fit elsewhere."""
     devices: tuple[Gpu, ...] = ()
     """The GPUs that an actor may get."""
 
@@ -42,49 +44,62 @@ class Placement:
         return "cuda" if self.has_gpu else "cpu"
 
     def limit_threads(self) -> None:
-        """Call this inside an actor: Ray gives one that reserves part of a core one thread."""
+        """Set the thread count inside an actor.
+
+        Ray would otherwise give a single thread to an actor that reserves a fraction of a core.
+        """
         threadpool_limits(self.threads)
         torch.set_num_threads(self.threads)
 
 
 def place_actors(resources: Resources, gpus_each: int = 1) -> Placement:
-    """Place the copies of a model that is only run."""
+    """Place the replicas of a model for inference."""
     return place(resources.actors, cores_each=4, gpus_each=gpus_each * resources.use_gpus)
 
 
 def place_workers(resources: Resources) -> Placement:
-    """Place the workers that train one model."""
+    """Place the data-parallel workers that train one model."""
     return place(resources.train_workers, gpus_each=int(resources.use_gpus))
 
 
 def place(wanted: int | None, cores_each: int | None = None, gpus_each: int = 1) -> Placement:
-    """`wanted` actors, or by default as many as have GPUs, or `cores_each` cores, or one."""
-    nodes = [node for node in ray.nodes() if node["Alive"] and _amount(node, "CPU")]
-    cores = sum(_amount(node, "CPU") for node in nodes)
+    """Place actors on the cluster's live nodes.
+
+    Args:
+        wanted: The number of actors. By default it is as many as the GPUs allow, or on CPUs as many
+            as `cores_each` and the memory allow.
+        cores_each: The cores for each actor on CPUs. None gives one actor by default.
+        gpus_each: The GPUs for each actor. With 1, a cluster that has no GPU falls back to CPUs.
+
+    Raises:
+        InputError: The cluster is too small, or one of its GPUs cannot be used.
+    """
+    nodes = [node for node in ray.nodes() if node["Alive"] and _resource_count(node, "CPU")]
+    cores = sum(_resource_count(node, "CPU") for node in nodes)
     if not cores:
         raise InputError("The Ray cluster has no cores to offer: start its workers first.")
-    if gpus_each > 1 or (gpus_each and any(_amount(node, "GPU") for node in nodes)):
+    if gpus_each > 1 or (gpus_each and any(_resource_count(node, "GPU") for node in nodes)):
         return _place_on_gpus(nodes, wanted, gpus_each)
-    memory = sum(_amount(node, "memory") for node in nodes)
-    count = wanted or max(1, min(cores // (cores_each or cores), memory // BYTES_EACH))
+    memory = sum(_resource_count(node, "memory") for node in nodes)
+    count = wanted or max(1, min(cores // (cores_each or cores), memory // MEMORY_BYTES_PER_ACTOR))
     if count > MAX_PER_CORE * cores:
-        raise InputError(f"{count:,} workers were asked for, on {cores} cores: {_LOWER}")
-    widest = max(_amount(node, "CPU") for node in nodes)
-    return _share_cores(count, min(cores / count, widest))
+        raise InputError(f"{count:,} workers were asked for, on {cores} cores: {_ADVICE}")
+    most_cores = max(_resource_count(node, "CPU") for node in nodes)
+    return _share_cores(count, min(cores / count, most_cores))
 
 
 def _place_on_gpus(nodes: list[Node], wanted: int | None, gpus_each: int) -> Placement:
-    """An actor's GPUs are all on one node, so it is each node's that count."""
-    seats = [(node, n) for node in nodes if (n := _amount(node, "GPU") // gpus_each)]
-    room = sum(n for _, n in seats)
-    if room < (wanted or 1):
-        there = ", ".join(str(_amount(node, "GPU")) for node in nodes)
+    """Place actors on GPUs, counting node by node, since an actor cannot span nodes."""
+    capacities = [(node, n) for node in nodes if (n := _resource_count(node, "GPU") // gpus_each)]
+    capacity = sum(n for _, n in capacities)
+    if capacity < (wanted or 1):
+        available = ", ".join(str(_resource_count(node, "GPU")) for node in nodes)
         raise InputError(
             f"{wanted or 1} x {gpus_each} GPUs were asked for, with each {gpus_each} on one node, "
-            f"and the nodes have {there}: {_LOWER}"
+            f"and the nodes have {available}: {_ADVICE}"
         )
     devices = []
-    for node, _ in seats:
+    for node, _ in capacities:
         for gpu in ray.get(_probe_gpus(node["NodeID"])):
             if gpu.fault:
                 raise InputError(
@@ -92,8 +107,8 @@ def _place_on_gpus(nodes: list[Node], wanted: int | None, gpus_each: int) -> Pla
                     f"({gpu.fault}): start that node with --num-gpus=0, or set profile=cpu."
                 )
             devices.append(gpu)
-    count = wanted or room
-    cores_each = min(_amount(node, "CPU") / min(n, count) for node, n in seats)
+    count = wanted or capacity
+    cores_each = min(_resource_count(node, "CPU") / min(n, count) for node, n in capacities)
     return _share_cores(count, cores_each, gpus_each, tuple(devices))
 
 
@@ -104,15 +119,15 @@ def _share_cores(
     return Placement(count, threads, gpus, min(1, int(cores_each / 2 * 100) / 100), devices)
 
 
-def _amount(node: Node, resource: str) -> int:
+def _resource_count(node: Node, resource: str) -> int:
     return int(node["Resources"].get(resource, 0))
 
 
 @cache
 def _probe_gpus(node_id: str) -> ray.ObjectRef:
-    """Ask a node's torch about its GPUs: Ray counts any maker's, usable or not.
+    """Ask torch on a node for its GPUs, because Ray also counts GPUs that torch cannot use.
 
-    The task reserves nothing, so it does not wait for a busy GPU, and its process then ends.
+    The task reserves nothing, so it does not wait for a busy GPU. Its process ends afterwards.
     """
     probe = ray.remote(num_cpus=0, max_calls=1)(find_gpus).options(
         scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False),

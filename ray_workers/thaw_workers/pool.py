@@ -1,7 +1,7 @@
-"""Actors that each load a model once, and then take one job at a time.
+"""A pool of Ray actors that each load a model once, and then run one job at a time.
 
-A job goes only to an actor that is up, and to another if that one is lost. Ray's own pools would
-wait for the lost one to restart, for which a cluster of full GPUs has no room.
+A job goes only to an actor that is up, and is moved to another if that actor is lost. Ray's own
+pools would wait for the lost actor to restart, which never happens if no GPU is free.
 """
 
 from collections import deque
@@ -20,78 +20,84 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 RESTARTS = 3
-"""Of one actor, with no job finished in between."""
+"""How often one actor may be replaced without finishing a job in between."""
 
 
 @dataclass
-class _Seat:
+class _ActorSlot:
     actor: Any
-    answer: ray.ObjectRef | None
-    """What is awaited of it: that it is up, or its job's result."""
-    held: tuple[Any, ...] = ()
-    """Its job, if it has one."""
-    losses: int = 0
+    pending: ray.ObjectRef | None
+    """The actor's readiness or its job's result. None while it is idle."""
+    jobs: tuple[Any, ...] = ()
+    """The job that it is running, if any."""
+    failures: int = 0
 
 
 class Pool(Generic[Job, Result]):
+    """Run jobs on actors. Use it as a context manager, which kills the actors at the end.
+
+    Args:
+        start: Runs once in each actor, and returns the function that does a job.
+        placement: How many actors there may be, and their resources.
+    """
+
     def __init__(self, start: Callable[[], Callable[[Job], Result]], placement: Placement) -> None:
-        """`start` runs once in each actor, and gives its worker."""
         self.start, self.placement = start, placement
-        self._seats: list[_Seat] = []
+        self._slots: list[_ActorSlot] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for seat in self._seats:
-            ray.kill(seat.actor)
+        for slot in self._slots:
+            ray.kill(slot.actor)
 
     def map(self, task: Task, jobs: Iterable[Job]) -> Iterator[tuple[Job, Result]]:
-        """Each job with its result, in the order in which they end."""
-        queue, seats = deque(jobs), self._seats
-        while len(seats) < min(self.placement.count, len(queue)):
-            seats.append(_Seat(*self._new_actor()))
-        while self._hand_out(queue) or queue:
-            awaited = {seat.answer: seat for seat in seats if seat.answer}
-            is_stalled = not any(seat.held for seat in seats)
+        """Yield each job with its result, as they finish. A job's exception is raised here."""
+        queue, slots = deque(jobs), self._slots
+        while len(slots) < min(self.placement.count, len(queue)):
+            slots.append(_ActorSlot(*self._new_actor()))
+        while self._assign_jobs(queue) or queue:
+            awaited = {slot.pending: slot for slot in slots if slot.pending}
+            is_stalled = not any(slot.jobs for slot in slots)
             if is_stalled:
                 progress.show(task, "waiting for Ray to start a worker")
-            (answer,), _ = ray.wait(list(awaited))
+            (pending,), _ = ray.wait(list(awaited))
             if is_stalled:
                 progress.show(task, "")
-            seat = awaited[answer]
-            held, seat.held, seat.answer = seat.held, (), None
+            slot = awaited[pending]
+            assigned, slot.jobs, slot.pending = slot.jobs, (), None
             try:
-                result = ray.get(answer)
+                result = ray.get(pending)
             except RayTaskError as error:
                 raise error.cause from error
             except (RayActorError, OutOfMemoryError, ObjectLostError):
-                seat.losses += 1
-                if seat.losses > RESTARTS:
+                slot.failures += 1
+                if slot.failures > RESTARTS:
                     raise
-                ray.kill(seat.actor)
-                seat.actor, seat.answer = self._new_actor()
-                queue.extendleft(held)
+                ray.kill(slot.actor)
+                slot.actor, slot.pending = self._new_actor()
+                queue.extendleft(assigned)
                 continue
-            for job in held:
-                seat.losses = 0
-                self._hand_out(queue)  # so that it works while the caller does
+            for job in assigned:
+                slot.failures = 0
+                self._assign_jobs(queue)  # keep the actor busy while the caller runs
                 yield job, result
 
-    def _hand_out(self, queue: deque[Job]) -> bool:
-        """Give the idle actors jobs. Says whether any actor has one."""
-        for seat in self._seats:
-            if queue and seat.answer is None:
-                seat.held = (queue.popleft(),)
-                seat.answer = seat.actor.run.remote(*seat.held)
-        return any(seat.held for seat in self._seats)
+    def _assign_jobs(self, queue: deque[Job]) -> bool:
+        """Give jobs to the idle actors, and return whether any actor is running a job."""
+        for slot in self._slots:
+            if queue and slot.pending is None:
+                slot.jobs = (queue.popleft(),)
+                slot.pending = slot.actor.run.remote(*slot.jobs)
+        return any(slot.jobs for slot in self._slots)
 
     def _new_actor(self) -> tuple[Any, ray.ObjectRef]:
         placement = self.placement
-        kind = ray.remote(_Actor).options(
+        actor_class = ray.remote(_Actor).options(
             num_cpus=placement.cpus, num_gpus=placement.gpus, scheduling_strategy="SPREAD"
         )
-        actor: Any = kind.remote(self.start, placement)
+        actor: Any = actor_class.remote(self.start, placement)
         return actor, actor.__ray_ready__.remote()
 
 
@@ -101,7 +107,7 @@ class _Actor:
         self.work: Callable[[Any], Any] | None = None
 
     def run(self, job: Any) -> Any:
-        # Not in the constructor, whose errors Ray reports as a death.
+        # Not in the constructor: Ray would report an error there as the actor's death.
         if self.work is None:
             self.work = self.start()
             self.placement.limit_threads()

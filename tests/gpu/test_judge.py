@@ -6,7 +6,7 @@ import torch
 from random_models import save_judge
 
 from thaw_core.hardware.devices import has_bfloat16
-from thaw_core.llm.backends.base import Prompt, start_engine
+from thaw_core.llm.backends.base import Prompt, start_backend
 from thaw_core.settings import Judge, Resources
 
 ENDINGS = [f" tent number {n}" for n in range(48)]
@@ -16,10 +16,12 @@ MESSAGES = [f"Which?\nA: {a}\nB: {b}" for a, b in (("tea", "a red tent"), ("milk
 
 def scores(folder, dtype, gpus):
     judge = Judge(model=folder, engine="transformers", dtype=dtype)
-    engine = start_engine(judge, Resources(), gpus)
-    assert (engine.model.device.type, engine.model.use_kernels) == (("cpu", "cuda")[gpus], False)
-    assert engine.model.dtype == getattr(torch, dtype)
-    replies = engine.likelihoods([Prompt("I bought:", ENDINGS)]) + engine.letter_odds([MESSAGES])
+    backend = start_backend(judge, Resources(), gpus)
+    assert (backend.model.device.type, backend.model.use_kernels) == (("cpu", "cuda")[gpus], False)
+    assert backend.model.dtype == getattr(torch, dtype)
+    replies = backend.score_continuations([Prompt("I bought:", ENDINGS)]) + backend.score_choices(
+        [MESSAGES]
+    )
     return [np.concatenate(reply.values) for reply in replies]
 
 
@@ -27,7 +29,7 @@ def scores(folder, dtype, gpus):
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [("float32", 1e-3), ("float16", 0.03), ("bfloat16", 0.25)]
 )
-def test_both_ways_of_asking_score_as_on_the_cpu(cuda, tmp_path, kind, dtype, tolerance):
+def test_lift_and_choice_score_as_on_the_cpu(cuda, tmp_path, kind, dtype, tolerance):
     if dtype == "bfloat16" and not has_bfloat16(cuda):
         pytest.skip("this GPU has no bfloat16")
     folder = save_judge(tmp_path, kind)

@@ -20,6 +20,7 @@ from thaw_core.llm.blend import TEXT_SIGNALS
 from thaw_core.llm.judge import SIGNALS
 from thaw_core.settings import Resources
 from thaw_core.stages import progress
+from thaw_core.stages.specs.training import JudgeTask
 
 BATCHES, QUERIES = 8, 4
 PER_BATCH = QUERIES * 3
@@ -64,7 +65,7 @@ def server():
 
 def judging(folder, inputs, server, required=True, **more):
     params = {"judge": {"engine": "server", "url": server.url}, "required": required}
-    return make_task(folder, "judge", params, inputs, "preferences", **more)
+    return make_task(folder, JudgeTask, params, inputs, **more)
 
 
 def asked(server):
@@ -117,9 +118,12 @@ def test_a_killed_command_costs_at_most_one_batch_and_keeps_no_key(
     monkeypatch.setenv("THAW_API_KEY", "made-up-key")
     server.delay, task = 0.2, judging(tmp_path, inputs, server)
     script = (
-        "import sys; from thaw.engines.pair import *\n"
-        "task = Task.model_validate_json(sys.argv[1])\n"
-        "with Engines(Workspace.create(sys.argv[2]), task.resources, 0, print) as engines:\n"
+        "import sys\n"
+        "from thaw.engines.pair import Executor\n"
+        "from thaw.runtime.workspace import Workspace\n"
+        "from thaw_core.stages.specs.training import JudgeTask\n"
+        "task = JudgeTask.model_validate_json(sys.argv[1])\n"
+        "with Executor(Workspace.create(sys.argv[2]), task.resources, 0, print) as engines:\n"
         "    engines.run([task], lambda: None)"
     )
 
@@ -129,7 +133,7 @@ def test_a_killed_command_costs_at_most_one_batch_and_keeps_no_key(
     killed = watch([sys.executable, "-c", script, task.model_dump_json(), tmp_path / "w"], midway)
     psutil.wait_procs(killed.survivors, timeout=10)
     assert killed.code == -9
-    assert not tables.is_done(task)
+    assert not task.is_done()
     assert server.keys == {"Bearer made-up-key"}
     assert not any(b"made-up-key" in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
     # With no finished parts to go by, only the stored answers can save the work.
@@ -167,4 +171,4 @@ def test_an_actors_complaint_about_a_setting_reaches_the_user(
     (tmp_path / "config.json").write_text('{"model_type": "t5"}')
     judge = {"model": str(tmp_path), "engine": "transformers", "dtype": "float32"}
     with pytest.raises(InputError, match=r"^\S+ is not a causal language model"):
-        stage("judge", {"judge": judge, "required": True}, inputs, "preferences")
+        stage(JudgeTask, {"judge": judge, "required": True}, inputs)

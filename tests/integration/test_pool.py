@@ -1,4 +1,4 @@
-"""The pool of actors, on a Ray of its own that has room for two of its three."""
+"""The actor pool, on its own Ray with room for only two of its three actors."""
 
 import json
 import os
@@ -10,10 +10,11 @@ from thaw.engines import ray
 from thaw.engines.process import started
 from thaw_core.errors import StageError
 from thaw_core.settings import Resources
+from thaw_core.stages.specs.similarity import SummaryTask
 
 DRIVER = """
 import json, os, ray
-from thaw_core import driver
+from thaw_core.stages import driver
 from thaw_workers.placement import Placement
 from thaw_workers.pool import Pool
 
@@ -27,7 +28,7 @@ def run(tasks):
 
     ray.init(**json.loads(os.environ["THAW_RAY_INIT"]), ignore_reinit_error=True)
     with Pool(lambda: work, Placement(count=3, threads=1, gpus=0, cpus=1)) as pool:
-        found = list(pool.map(tasks[0], tasks[0].params["jobs"]))
+        found = list(pool.map(tasks[0], json.loads(tasks[0].in_scratch("jobs").read())))
     tasks[0].in_scratch("found").write(json.dumps(found))
 
 driver.main(run)
@@ -44,11 +45,13 @@ def test_a_lost_job_goes_to_an_actor_that_is_up_and_a_fatal_one_ends_the_stage(t
         return given | {"THAW_RAY_INIT": json.dumps(init), "PYTHONPATH": path}
 
     jobs = ["a", "once", "b", "c"]
-    task, fatal = (make_task(tmp_path, params={"jobs": each}) for each in (jobs, ["always"]))
+    task = make_task(tmp_path, SummaryTask)
     with started("pooling", environment, tmp_path / "log", is_guest=False) as engine:
+        task.in_scratch("jobs").write(json.dumps(jobs))
         engine.run([task], lambda: None)
+        task.in_scratch("jobs").write(json.dumps(["always"]))
         with pytest.raises(StageError, match="died"):
-            engine.run([fatal], lambda: None)
+            engine.run([task], lambda: None)
     assert sorted(json.loads(task.in_scratch("found").read())) == sorted(
         [j, j.upper()] for j in jobs
     )

@@ -5,18 +5,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from corpora import TITLES, tuning_task
 from making import outputs_of
 from safetensors.numpy import load_file
-from shelves import TITLES, tuning_task
 
 import thaw
 from thaw.annotation.queue import AnnotationQueue, Reviewer
 from thaw.annotation.store import VoteStore
 from thaw.runtime.workspace import Workspace
-from thaw.stages.propose import proposed
+from thaw.stages.propose import read_review_tasks
 from thaw_core.settings import Resources
-from thaw_core.similarity.tuning.tuner import Tuner, folder_of
+from thaw_core.store.encoders import encoder_folder
 from thaw_core.training.distributed import DistributedContext
+from thaw_workers.stages.tune import tune_encoder
 
 
 @pytest.fixture(scope="module")
@@ -42,11 +43,11 @@ def reviewed(shop):
     results = shop("similar", k=3)
     workspace, reviewer = Workspace.open(results.path), Reviewer(name="<b>a test")
     (store := VoteStore(workspace)).create()
-    desk = AnnotationQueue(proposed(workspace), store, 1, Path())
-    while (view := desk.view(reviewer))["task"]:
+    queue = AnnotationQueue(read_review_tasks(workspace), store, 1, Path())
+    while (view := queue.view(reviewer))["task"]:
         source, *titles = (item["title"] for item in view["items"])
         fits = [(title == source, title[:4] == source[:4], n) for n, title in enumerate(titles, 1)]
-        desk.answer(reviewer, view["task"], max(fits)[2])
+        queue.answer(reviewer, view["task"], max(fits)[2])
     return results.path, results.table("similar"), results.table("items")
 
 
@@ -114,11 +115,11 @@ def test_two_tuning_workers_make_the_update_of_one(engines, small_backbone, tmp_
     (steady / "config.json").write_text(json.dumps(config))
     backbone = small_backbone | {"model": str(steady)}
     alone, shared = (tuning_task(tmp_path / n, backbone, "varct", epochs=1) for n in ("1", "2"))
-    Tuner(alone, DistributedContext()).tune()
+    tune_encoder(alone, DistributedContext())
     engines.run([shared.model_copy(update={"resources": Resources(train_workers=2)})], lambda: None)
     folders = (
         source,
-        *(folder_of(outputs_of(task)["encoder"]).for_users for task in (alone, shared)),
+        *(encoder_folder(outputs_of(task)["encoder"]).for_users for task in (alone, shared)),
     )
     name = "encoder.layer.0.output.dense.weight"
     start, one, two = (load_file(folder / "model.safetensors")[name] for folder in folders)

@@ -1,4 +1,4 @@
-"""The server engine against llama.cpp's. THAW_TEST_GGUF is the default judge in float32."""
+"""The server backend against llama.cpp. THAW_TEST_GGUF is the default judge in float32."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ import pytest
 import requests
 
 from thaw_core.errors import InputError
-from thaw_core.llm.backends.base import Prompt, start_engine
+from thaw_core.llm.backends.base import Prompt, start_backend
 from thaw_core.settings import Judge, Resources
 
 MODEL = os.environ.get("THAW_TEST_GGUF")
@@ -51,28 +51,28 @@ def llama_server(*flags):
             process.kill()
 
 
-def engine(url, **judge):
-    return start_engine(Judge(engine="server", url=url, **judge), Resources())
+def make_backend(url, **judge):
+    return start_backend(Judge(engine="server", url=url, **judge), Resources())
 
 
-def letter_odds(url, **options):
-    (reply,) = engine(url, asking="choice", server_options=options).letter_odds([MESSAGES])
+def log_odds(url, **options):
+    (reply,) = make_backend(url, asking="choice", server_options=options).score_choices([MESSAGES])
     return [value for (value,) in reply.values]
 
 
 def test_it_answers_choice_as_transformers_does_and_refuses_lift(plain):
-    expected = pytest.approx(list(map(plain.letter_odds, MESSAGES)), abs=0.05)
+    expected = pytest.approx(list(map(plain.letter_log_odds, MESSAGES)), abs=0.05)
     with llama_server() as url:
-        assert letter_odds(url) == expected
-        assert letter_odds(url, top_logprobs=10, max_completion_tokens=1) == expected
+        assert log_odds(url) == expected
+        assert log_odds(url, top_logprobs=10, max_completion_tokens=1) == expected
         with pytest.raises(InputError, match=r"does not echo.*asking=choice"):
-            engine(url).likelihoods([Prompt("I bought", [" a tent"])])
+            make_backend(url).score_continuations([Prompt("I bought", [" a tent"])])
 
 
 def test_thinking_is_turned_off_where_the_template_has_a_switch():
     template = THINKING.replace("THINKS", "enable_thinking")
     with llama_server("--jinja", "--chat-template", template) as url:
         with pytest.raises(InputError, match="thinking can be turned off"):
-            letter_odds(url, chat_template_kwargs={"enable_thinking": True})
-        expected = letter_odds(url, chat_template_kwargs={"enable_thinking": False})
-        assert letter_odds(url) == pytest.approx(expected, abs=0.05)
+            log_odds(url, chat_template_kwargs={"enable_thinking": True})
+        expected = log_odds(url, chat_template_kwargs={"enable_thinking": False})
+        assert log_odds(url) == pytest.approx(expected, abs=0.05)

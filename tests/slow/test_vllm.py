@@ -18,11 +18,12 @@ from toy import toy_split
 
 from thaw.engines.pair import Executor
 from thaw.runtime.workspace import Workspace
-from thaw_core.llm.backends.base import start_engine
+from thaw_core.llm.backends.base import start_backend
 from thaw_core.llm.blend import TEXT_SIGNALS
 from thaw_core.llm.judge import SIGNALS
 from thaw_core.settings import Judge, Resources
 from thaw_core.stages.processes import end_session
+from thaw_core.stages.specs.training import JudgeTask
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("vllm"), reason="no vllm here")]
 
@@ -37,33 +38,33 @@ ON_A_CPU = {
 
 @pytest.fixture(scope="module", autouse=True)
 def variables():
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.max_prompt_tokens() as patch:
         for name, value in (LOOPBACK | ({} if torch.cuda.is_available() else ON_A_CPU)).items():
             patch.setenv(name, value)
         patch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
         yield
 
 
-def local(folder, engine, **more):
-    return Judge(model=str(folder), engine=engine, dtype="float32", vllm_options=OPTIONS, **more)
+def local(folder, backend, **more):
+    return Judge(model=str(folder), engine=backend, dtype="float32", vllm_options=OPTIONS, **more)
 
 
 class TestVllm(LocalContract):
     @pytest.fixture(scope="class")
     @classmethod
-    def engine(cls, judge_folder):
-        return start_engine(local(judge_folder, "vllm"), Resources())
+    def backend(cls, judge_folder):
+        return start_backend(local(judge_folder, "vllm"), Resources())
 
-    def test_messages_that_begin_alike_read_the_prefix_cache(self, engine):
+    def test_messages_that_begin_alike_read_the_prefix_cache(self, backend):
         message = "A long history of many purchases. " * 60
-        first, second = (engine.letter_odds([[message + end]])[0] for end in "AB")
+        first, second = (backend.score_choices([[message + end]])[0] for end in "AB")
         assert second.tokens < first.tokens / 2
 
 
 class TestServer(Contract):
     @pytest.fixture(scope="class")
     @classmethod
-    def engine(cls, judge_folder):
+    def backend(cls, judge_folder):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         flags = f"--host 127.0.0.1 --port {port} --dtype float32 --served-model-name judge"
@@ -81,10 +82,10 @@ class TestServer(Contract):
                             break
                     time.sleep(1)
                 assert server.poll() is None, "the server did not start"
-                with pytest.MonkeyPatch.context() as patch:
+                with pytest.MonkeyPatch.max_prompt_tokens() as patch:
                     patch.setenv("THAW_API_KEY", "made-up")
                     judge = Judge(model="judge", engine="server", url=f"http://127.0.0.1:{port}/v1")
-                    yield start_engine(judge, Resources(server_retries=0))
+                    yield start_backend(judge, Resources(server_retries=0))
             finally:
                 end_session(server.pid)
 
@@ -103,11 +104,9 @@ def test_the_judge_stage_gives_the_preferences_of_transformers(asking, judge_fol
     inputs = toy_split(tmp_path) | {name: stored(tmp_path / name, t) for name, t in made.items()}
     found = []
     with Executor(Workspace.create(tmp_path / "out"), Resources(), 0, print) as engines:
-        for engine in ("vllm", "transformers"):  # each with a store of answers of its own
-            params = {"judge": local(judge_folder, engine, asking=asking).model_dump()}
-            task = make_task(
-                tmp_path / engine, "judge", params | {"required": True}, inputs, "preferences"
-            )
+        for backend in ("vllm", "transformers"):  # each with a store of answers of its own
+            params = {"judge": local(judge_folder, backend, asking=asking).model_dump()}
+            task = make_task(tmp_path / backend, JudgeTask, params | {"required": True}, inputs)
             engines.run([task], lambda: None)
             rows = rows_of(
                 outputs_of(task)["preferences"], "item_a", "item_b", "probability", "blended"

@@ -1,4 +1,4 @@
-"""Headless Chromium, and the review page in it under a clock that the test moves."""
+"""Drive the review page in headless Chromium, with a clock that the test advances."""
 
 import re
 import shutil
@@ -22,7 +22,10 @@ def chromium():
 
 
 def open_review(browser, url, name, **options):
-    """The page's clock stands still, so a busy machine cannot turn a slip into a slow answer."""
+    """Open the page and sign in.
+
+    Its clock is paused, so that load cannot change a test's timing.
+    """
     page = browser.new_context(**options).new_page()
     page.clock.install(time=0)
     page.clock.pause_at(3600)
@@ -35,6 +38,7 @@ def open_review(browser, url, name, **options):
 
 
 def read(page, seconds=1):
+    """Advance the page's clock past the pause in which it ignores input."""
     page.clock.run_for(1000 * seconds)
 
 

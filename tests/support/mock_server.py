@@ -1,4 +1,4 @@
-"""A server on loopback that speaks OpenAI's API, as a test tells it to."""
+"""A mock OpenAI-compatible server on loopback, whose responses a test supplies."""
 
 import json
 import threading
@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def by_shared_words(path, request):
-    """A toy model: a word is likely if the prompt has had it before."""
+    """Answer as a toy model, for which a word is likely if it is earlier in the prompt."""
     if path.endswith("chat/completions"):
         return 200, chat_body({"A": -1.0, "B": -3.0})
     words = request["prompt"].split()
@@ -17,7 +17,7 @@ def by_shared_words(path, request):
 
 
 def completion_body(values):
-    """As vLLM echoes a prompt: nothing for its first token, and one generated token after it."""
+    """Echo a prompt as vLLM does: null for the first token, and one generated token at the end."""
     logprobs = {"token_logprobs": [None, *values, -9.0]}
     return {"choices": [{"logprobs": logprobs}], "usage": {"prompt_tokens": len(values) + 1}}
 
@@ -38,7 +38,7 @@ class Server(ThreadingHTTPServer):
         self.lock, self.delay, self.headers = threading.Lock(), 0, {}
 
     def handle_error(self, *_):
-        """A client that is killed, or has timed out, hangs up."""
+        """Ignore the broken connections of clients that were killed or timed out."""
 
 
 class _Handler(BaseHTTPRequestHandler):

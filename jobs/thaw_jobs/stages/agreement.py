@@ -1,4 +1,4 @@
-"""Agreement: each method against the judgments, and what each way of exploring costs."""
+"""Agreement: score each method against the judgments, and compute the diversity curves."""
 
 from collections.abc import Iterator
 from itertools import permutations
@@ -11,61 +11,74 @@ from pyspark.sql import SparkSession
 from thaw_core.data.schemas import AGREEMENT_GAPS, DIVERSITY
 from thaw_core.settings.methods import Way
 from thaw_core.similarity import curves, feedback
-from thaw_core.similarity.corpus import ItemCorpus
 from thaw_core.similarity.exploring import Explorer
-from thaw_core.similarity.intervals import Interval, Intervals
+from thaw_core.similarity.intervals import Interval, IntervalEstimator
 from thaw_core.stages.specs.similarity import AgreementTask
+from thaw_core.store.corpus import read_corpus
 
 Row = dict[str, Any]
 Curves = dict[tuple[str, Way], list[curves.DiversityPoint]]
 
 
 def run(spark: SparkSession, task: AgreementTask) -> None:
-    shelf, methods, context = ItemCorpus(task), task.params.methods, spark.sparkContext
-    intervals, lines = Intervals(shelf.choices.sources, shelf.seed), curves.explored(methods)
-    credits = context.parallelize(methods, len(methods)).map(lambda name: credit(task, name))
-    found = dict(zip(methods, credits.collect(), strict=True))
-    lines = lines if shelf.is_offered.sum() > 1 else []
-    points = context.parallelize(lines, len(lines) or 1).map(lambda line: curve(task, *line))
-    drawn = dict(zip(lines, points.collect(), strict=True))
+    corpus, methods, context = read_corpus(task), task.params.methods, spark.sparkContext
+    intervals = IntervalEstimator(corpus.choices.sources, corpus.seed)
+    scored = context.parallelize(methods, len(methods)).map(lambda name: score_method(task, name))
+    credits = dict(zip(methods, scored.collect(), strict=True))
+    keys = curves.select_curves(methods) if corpus.is_eligible.sum() > 1 else []
+    points = context.parallelize(keys, len(keys) or 1).map(lambda key: compute_curve(task, *key))
+    curve_points = dict(zip(keys, points.collect(), strict=True))
     labels = task.inputs.judgments.read(["labelled_by"])["labelled_by"].unique()
-    of_all = {"tasks": len(shelf.choices), "labelled_by": ", ".join(sorted(labels.to_pylist()))}
-    rows = [{"method": m} | _named(intervals.mean(found[m]), "agreement") | of_all for m in methods]
+    shared_columns = {
+        "tasks": len(corpus.choices),
+        "labelled_by": ", ".join(sorted(labels.to_pylist())),
+    }
+    rows = [
+        {"method": m} | _interval_columns(intervals.mean(credits[m]), "agreement") | shared_columns
+        for m in methods
+    ]
     gaps = [
         {"method": one, "baseline": other}
-        | _named(intervals.difference(found[one], found[other]), "difference")
+        | _interval_columns(intervals.difference(credits[one], credits[other]), "difference")
         for one, other in permutations(methods, 2)
     ]
     task.outputs.agreement.write(pa.Table.from_pylist(rows))
     task.outputs.agreement_gaps.write(pa.Table.from_pylist(gaps, AGREEMENT_GAPS))
-    task.outputs.diversity.write(pa.Table.from_pylist([*_rows(drawn, intervals)], DIVERSITY))
+    task.outputs.diversity.write(
+        pa.Table.from_pylist([*_diversity_rows(curve_points, intervals)], DIVERSITY)
+    )
 
 
-def credit(task: AgreementTask, method: str) -> NDArray:
-    shelf = ItemCorpus(task)
-    choices = shelf.choices
+def score_method(task: AgreementTask, method: str) -> NDArray:
+    """Return the method's credit on each task. It runs on an executor."""
+    corpus = read_corpus(task)
+    choices = corpus.choices
     if method == "feedback":
-        return choices.credit(feedback.held_out_scores(shelf.space("default"), choices))
-    return choices.credit(shelf.space(method).paired(choices.sources, choices.candidates))
+        scores = feedback.cross_validated_scores(corpus.build_index("default"), choices)
+    else:
+        scores = corpus.build_index(method).score_pairs(choices.sources, choices.candidates)
+    return choices.credit(scores)
 
 
-def curve(task: AgreementTask, method: str, way: Way) -> list[curves.DiversityPoint]:
-    shelf = ItemCorpus(task)
-    explorer = Explorer(shelf.space(method), shelf.is_offered, shelf.seed, way)
-    return curves.curve(explorer, shelf.choices, referee=shelf.space("tfidf"))
+def compute_curve(task: AgreementTask, method: str, strategy: Way) -> list[curves.DiversityPoint]:
+    """Return one diversity curve, with TF-IDF as the reference. It runs on an executor."""
+    corpus = read_corpus(task)
+    explorer = Explorer(corpus.build_index(method), corpus.is_eligible, corpus.seed, strategy)
+    return curves.diversity_curve(explorer, corpus.choices, reference=corpus.build_index("tfidf"))
 
 
-def _rows(drawn: Curves, intervals: Intervals) -> Iterator[Row]:
-    """The gain is over epsilon-greedy on the same method, at the same diversity."""
-    for (method, way), points in drawn.items():
-        for point, plain in zip(points, drawn[method, "epsilon"], strict=True):
+def _diversity_rows(curve_points: Curves, intervals: IntervalEstimator) -> Iterator[Row]:
+    """Yield the curves' rows. A gain is over epsilon-greedy at the same method and diversity."""
+    for (method, strategy), points in curve_points.items():
+        for point, epsilon_point in zip(points, curve_points[method, "epsilon"], strict=True):
+            gain = intervals.difference(point.credit, epsilon_point.credit)
             yield (
-                {"method": method, "exploration": way}
+                {"method": method, "exploration": strategy}
                 | vars(point)
-                | _named(intervals.mean(point.credit), "agreement")
-                | _named(intervals.difference(point.credit, plain.credit), "gain", "gain_")
+                | _interval_columns(intervals.mean(point.credit), "agreement")
+                | _interval_columns(gain, "gain", "gain_")
             )
 
 
-def _named(interval: Interval, name: str, prefix: str = "") -> Row:
+def _interval_columns(interval: Interval, name: str, prefix: str = "") -> Row:
     return {name: interval.value, f"{prefix}low": interval.low, f"{prefix}high": interval.high}

@@ -1,4 +1,4 @@
-"""Sample: training queries, each with random cold candidates. Every two candidates are a pair."""
+"""Sample: pick training queries, and draw cold candidates for the judge to compare in pairs."""
 
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
@@ -12,21 +12,19 @@ from thaw_jobs.timeline import in_order, keyed, titled_histories, uniform
 def run(spark: SparkSession, task: SampleTask) -> None:
     settings, seed = task.params.sample, task.params.seed
     events = delta.read(spark, task.inputs.interactions)
-    # The judge reads titles, so an item without one is in neither a history nor a pair.
+    # The judge reads titles, so items without one are left out of histories and pairs.
     titled = delta.read(spark, task.inputs.catalog).where("title is not null").cache()
     cut = F.timestamp_micros(F.lit(task.inputs.counts.read_counts()["cut"]))
     train = in_order(events.where(F.col("timestamp") < cut), seed)
-    queries = sampled_queries(train, titled, settings, seed)
-    pairs = with_candidates(queries, titled.where("is_cold"), settings.candidates).cache()
+    queries = sample_queries(train, titled, settings, seed)
+    pairs = add_candidates(queries, titled.where("is_cold"), settings.candidates).cache()
     batches = -(-pairs.count() // QUERIES_PER_BATCH)
     pairs = pairs.withColumn("batch", F.pmod(F.xxhash64("key"), F.lit(max(1, batches))))
     delta.write(task.outputs.pairs, pairs, by="batch")
 
 
-def sampled_queries(
-    ordered: DataFrame, titled: DataFrame, settings: Sample, seed: int
-) -> DataFrame:
-    """The training queries with the lowest hashes, so a larger sample holds a smaller one."""
+def sample_queries(ordered: DataFrame, titled: DataFrame, settings: Sample, seed: int) -> DataFrame:
+    """Keep the training queries with the lowest hashes, so a larger sample contains a smaller."""
     draw = uniform(F.col("key"))
     queries = (
         ordered.withColumn("key", keyed(seed, "sample", "user_id", "item_id", "timestamp"))
@@ -37,19 +35,19 @@ def sampled_queries(
     return queries.orderBy(draw).limit(settings.max_queries) if settings.max_queries else queries
 
 
-def with_candidates(queries: DataFrame, cold: DataFrame, wanted: int) -> DataFrame:
-    """Give each query distinct cold items. With fewer than two to draw from, no query is left."""
+def add_candidates(queries: DataFrame, cold: DataFrame, count: int) -> DataFrame:
+    """Draw `count` distinct cold items for each query. If under two exist, drop all queries."""
     size = cold.count()
-    wanted = min(wanted, size)
+    count = min(count, size)
     pool = cold.select(
         (F.row_number().over(Window.orderBy("item")) - 1).alias("draw"), "item_id", "title"
     )
-    draws = [F.pmod(F.xxhash64("key", F.lit(n)), F.lit(max(1, size))) for n in range(4 * wanted)]
-    # A pool so small that the draws keep colliding is topped up in order.
-    distinct = F.array_distinct(F.array(*draws, *map(F.lit, range(max(1, wanted)))))
+    draws = [F.pmod(F.xxhash64("key", F.lit(n)), F.lit(max(1, size))) for n in range(4 * count)]
+    # If a tiny pool makes too many draws collide, fill up with the pool's first items.
+    distinct = F.array_distinct(F.array(*draws, *map(F.lit, range(max(1, count)))))
     drawn = (
         queries.where(F.lit(size >= 2))
-        .select("*", F.posexplode(F.slice(distinct, 1, wanted)).alias("slot", "draw"))
+        .select("*", F.posexplode(F.slice(distinct, 1, count)).alias("slot", "draw"))
         .join(pool, "draw")
         .groupBy(queries.columns)
         .agg(F.sort_array(F.collect_list(F.struct("slot", "item_id", "title"))).alias("drawn"))

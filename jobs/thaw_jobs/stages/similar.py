@@ -1,4 +1,4 @@
-"""Similar: for each item, the exact top K of the others, or a varied K."""
+"""Similar: list each item's K most similar items, exactly or with exploration."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,41 +10,41 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from thaw_core.data.schemas import SIMILAR
 from thaw_core.ranking.topk import NO_ITEM
-from thaw_core.similarity.corpus import ItemCorpus
 from thaw_core.similarity.diversity import DiversityCalibrator
-from thaw_core.similarity.exploring import plain_explorer
+from thaw_core.similarity.exploring import default_explorer
 from thaw_core.stages import progress
 from thaw_core.stages.specs.similarity import SimilarTask
+from thaw_core.store.corpus import read_corpus
 from thaw_jobs import delta
 
 
 def run(spark: SparkSession, task: SimilarTask) -> None:
-    settings, shelf = task.params.similar, ItemCorpus(task)
-    space = shelf.space(settings.method)
-    explorer = plain_explorer(settings.method, space, shelf.is_offered, shelf.seed)
-    if settings.exploration != "greedy" and not explorer.level and shelf.is_offered.sum() > 1:
-        trial = DiversityCalibrator(replace(explorer, way=settings.exploration)).at(
+    settings, corpus = task.params.similar, read_corpus(task)
+    index = corpus.build_index(settings.method)
+    explorer = default_explorer(settings.method, index, corpus.is_eligible, corpus.seed)
+    if settings.exploration != "greedy" and not explorer.level and corpus.is_eligible.sum() > 1:
+        trial = DiversityCalibrator(replace(explorer, strategy=settings.exploration)).calibrate(
             settings.diversity
         )
         explorer = trial.explorer
         progress.tell(
             task,
-            f"Exploring by {explorer.way} at level {explorer.level:.3g} gives "
+            f"Exploring by {explorer.strategy} at level {explorer.level:.3g} gives "
             f"{trial.diversity:.1f} distinct items in ten draws.",
         )
-    shared = spark.sparkContext.broadcast((explorer, shelf.ids, shelf.has_text))
+    broadcast = spark.sparkContext.broadcast((explorer, corpus.ids, corpus.has_text))
 
-    def listed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        explorer, ids, has_text = shared.value
+    def rank_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        explorer, ids, has_text = broadcast.value
         for batch in batches:
             sources = batch["id"].to_numpy()
             sources = sources[has_text[sources]]
-            items = explorer.lists(sources, settings.k)
-            rows, places = np.nonzero(items != NO_ITEM)
-            scores = explorer.space.paired(sources, items)[rows, places]
-            columns = [ids.take(sources[rows]), places + 1, ids.take(items[rows, places]), scores]
+            items = explorer.draw_lists(sources, settings.k)
+            rows, slots = np.nonzero(items != NO_ITEM)
+            scores = explorer.index.score_pairs(sources, items)[rows, slots]
+            columns = [ids.take(sources[rows]), slots + 1, ids.take(items[rows, slots]), scores]
             yield pa.record_batch(columns, names=SIMILAR.names).cast(SIMILAR)
 
-    rows = spark.range(len(space)).mapInArrow(listed, from_arrow_schema(SIMILAR))
+    rows = spark.range(len(index)).mapInArrow(rank_batches, from_arrow_schema(SIMILAR))
     delta.write(task.outputs.similar, rows)
-    shared.destroy()
+    broadcast.destroy()

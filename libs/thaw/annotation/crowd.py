@@ -1,7 +1,7 @@
-"""SageMaker Ground Truth, as a custom labeling job with no Lambda function.
+"""Write the input of a SageMaker Ground Truth custom labeling job, and read its output.
 
-Then each line of the output manifest is its input line, plus a reference to a file with every
-worker's answer.
+The job must have no Lambda function. Each line of its output manifest is then the input line, plus
+a reference to a file with every worker's answer.
 """
 
 import json
@@ -11,11 +11,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from thaw.runtime.workspace import Workspace
-from thaw.stages.propose import proposed
+from thaw.stages.propose import read_review_tasks
 from thaw_core.errors import InputError
 from thaw_core.io.files import replacing
 from thaw_core.io.storage import StoredPath
-from thaw_core.similarity.proposing import is_on_the_web
+from thaw_core.similarity.proposing import is_web_url
 from thaw_core.similarity.votes import AUTOMATION, PEOPLE
 
 TEMPLATE = "template.liquid.html"
@@ -24,8 +24,9 @@ _RESPONSES = "annotations/worker-response"
 
 
 def write(workspace: Workspace, folder: Path) -> list[Path]:
-    # In the order of their hashes, which spreads the attention checks among the others.
-    lines = map(_line, sorted(proposed(workspace), key=lambda task: task["task"]))
+    """Write the input manifest and the task template into `folder`, and return their paths."""
+    # Sorting by hash spreads the attention checks among the other tasks.
+    lines = map(_manifest_line, sorted(read_review_tasks(workspace), key=lambda task: task["task"]))
     contents = {
         folder / "input.manifest": "".join(json.dumps(line) + "\n" for line in lines),
         folder / TEMPLATE: (files(__package__) / TEMPLATE).read_text(encoding="utf-8"),
@@ -42,45 +43,51 @@ def write(workspace: Workspace, folder: Path) -> list[Path]:
     return list(contents)
 
 
-def _line(task: dict[str, Any]) -> dict[str, Any]:
-    """Workers cannot see pictures that are files here."""
+def _manifest_line(task: dict[str, Any]) -> dict[str, Any]:
+    """Return a task's manifest line.
+
+    Local pictures are left out, since workers cannot load them.
+    """
     source, *options = (
-        item | {"image": item["image"] if is_on_the_web(item["image"]) else None}
+        item | {"image": item["image"] if is_web_url(item["image"]) else None}
         for item in task["shown"]
     )
     line = {"source": source.pop("title"), **source, "options": options}
     return line | {name: task[name] for name in ("query", "candidates")}
 
 
-def votes(
+def read_votes(
     location: StoredPath, manifest: str, lines: Iterable[dict[str, Any] | str]
 ) -> Iterator[dict[str, Any] | str]:
-    """The votes of an output manifest. A line with no reference has not been labelled yet."""
+    """Yield the votes of an output manifest. Lines with no answers yet are skipped.
+
+    A line or an answer that cannot be parsed is yielded as text.
+    """
     for line in lines:
         if isinstance(line, str):
             yield line
             continue
-        for name, about in line.items():
-            if not name.endswith("-metadata") or not isinstance(about, dict):
+        for name, metadata in line.items():
+            if not name.endswith("-metadata") or not isinstance(metadata, dict):
                 continue
-            if line.get(name.removesuffix("-metadata")) and "worker-response-ref" not in about:
+            if line.get(name.removesuffix("-metadata")) and "worker-response-ref" not in metadata:
                 raise InputError(
                     f"{manifest} is from a job with a post-annotation Lambda, which hides the "
                     "workers' own answers: run the job without one."
                 )
-            label = PEOPLE if about.get("human-annotated") == "yes" else AUTOMATION
-            if reference := about.get("worker-response-ref"):
-                for answer in _answers(location, manifest, str(reference)):
-                    yield _vote(line, answer, label)
+            label = PEOPLE if metadata.get("human-annotated") == "yes" else AUTOMATION
+            if reference := metadata.get("worker-response-ref"):
+                for answer in _read_worker_answers(location, manifest, str(reference)):
+                    yield _to_vote_row(line, answer, label)
 
 
-def _answers(location: StoredPath, manifest: str, reference: str) -> list[Any]:
-    """Only files of the manifest's own job are read, wherever the reference points."""
+def _read_worker_answers(location: StoredPath, manifest: str, reference: str) -> list[Any]:
+    """Read the workers' answers from the manifest's own job folder, wherever `reference` points."""
     job = PurePosixPath(manifest).parent.parent.parent
-    within = PurePosixPath(reference.partition(f"/{_RESPONSES}/")[2])
-    if not within.parts or within.is_absolute() or ".." in within.parts:
+    relative = PurePosixPath(reference.partition(f"/{_RESPONSES}/")[2])
+    if not relative.parts or relative.is_absolute() or ".." in relative.parts:
         raise InputError(f"{manifest} refers to {reference[:200]}, which is no worker's response.")
-    path = str(job / _RESPONSES / within)
+    path = str(job / _RESPONSES / relative)
     try:
         with location.open(path) as stream:
             return list(json.loads(stream.read())["answers"])
@@ -91,7 +98,7 @@ def _answers(location: StoredPath, manifest: str, reference: str) -> list[Any]:
         ) from error
 
 
-def _vote(line: dict[str, Any], answer: Any, label: str) -> dict[str, Any] | str:
+def _to_vote_row(line: dict[str, Any], answer: Any, label: str) -> dict[str, Any] | str:
     try:
         options = {str(n): item for n, item in enumerate(line["candidates"], 1)} | {NONE: None}
         choice = options[answer["answerContent"]["choice"]["label"]]

@@ -1,4 +1,4 @@
-"""Votes from wherever people gave them: a file, a crowd's manifest, or the review page."""
+"""Read votes from files, from a crowd job's manifest, or from a folder that was reviewed."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ from thaw_core.io.sources import format_suffix
 from thaw_core.io.storage import StoredPath
 
 Row = dict[str, Any] | str
-"""With lower-case keys, or the text of a line that could not be parsed."""
+"""A row with lower-case keys, or the text of a line that could not be parsed."""
 
 MAX_BYTES = 2**27
 MAX_VOTES = 200_000
@@ -29,19 +29,20 @@ COLUMNS = ("query", "candidates", "choice")
 
 
 class JudgmentsFile(BaseModel, frozen=True):
-    """Where the votes are, and a hash of them."""
+    """The location of some votes (`path`), and a hash of their content (`state`)."""
 
     path: str
     state: str
 
     @classmethod
     def at(cls, given: str | Path) -> Self:
+        """Read the votes at a path, and hash them regardless of their order."""
         path = StoredPath.of_input(given).text
-        return cls(path=path, state=digest(sorted(map(as_text, rows_at(path)))))
+        return cls(path=path, state=digest(sorted(map(as_text, read_vote_rows(path)))))
 
     @property
     def has_changed(self) -> bool:
-        """Votes that are out of reach or gone count as unchanged."""
+        """Whether the votes differ now. Remote or unreadable votes count as unchanged."""
         try:
             return not StoredPath(self.path).is_remote and self.at(self.path) != self
         except InputError:
@@ -52,11 +53,18 @@ def as_text(row: Row) -> str:
     return row if isinstance(row, str) else json.dumps(row, sort_keys=True, default=str)
 
 
-def rows_at(path: str) -> list[Row]:
+def read_vote_rows(path: str) -> list[Row]:
+    """Read all the rows at a path, without validating their values.
+
+    Raises:
+        InputError: The path is unreadable, empty or too large, or lacks a required column.
+    """
     rows: list[Row] = []
     try:
-        for row in _rows(StoredPath(path)):
-            rows.append(row if isinstance(row, str) else {_plain(k): v for k, v in row.items()})
+        for row in _read_rows(StoredPath(path)):
+            rows.append(
+                row if isinstance(row, str) else {_normalise_column(k): v for k, v in row.items()}
+            )
             if len(rows) > MAX_VOTES:
                 raise InputError(f"{path} holds more than {MAX_VOTES:,} votes, which is the limit.")
     except UnicodeDecodeError:
@@ -69,39 +77,39 @@ def rows_at(path: str) -> list[Row]:
     return rows
 
 
-def _plain(name: str) -> str:
+def _normalise_column(name: str) -> str:
     return name.strip().lower()
 
 
 def _require_columns(path: str, names: Iterable[str]) -> None:
-    if missing := set(COLUMNS) - set(map(_plain, names)):
+    if missing := set(COLUMNS) - set(map(_normalise_column, names)):
         raise InputError(
             f"{path} has no {min(missing)} column: each row of judgments needs a query, its "
             "candidates and the choice."
         )
 
 
-def _rows(location: StoredPath) -> Iterator[Row]:
+def _read_rows(location: StoredPath) -> Iterator[Row]:
     if not location.is_remote and Path(location.text, "thaw.json").exists():
         yield from VoteStore(Workspace.open(location.text)).votes()
         return
     if not location.files:
         raise InputError(f"{location.text} does not exist: check the path in --judgments.")
-    room = MAX_BYTES
+    bytes_left = MAX_BYTES
     for file in location.files:
         with location.open(file.path) as stream:
-            content = stream.read(room + 1)
-        if (room := room - len(content)) < 0:
+            content = stream.read(bytes_left + 1)
+        if (bytes_left := bytes_left - len(content)) < 0:
             raise InputError(
                 f"{location.text} is over {MAX_BYTES // 2**20} MB, which is the limit."
             )
         match format_suffix(file.path):
             case ".jsonl" | ".ndjson" | ".json":
-                yield from _json(file.path, content)
+                yield from _parse_json(file.path, content)
             case ".manifest":
-                yield from crowd.votes(location, file.path, _json(file.path, content))
+                yield from crowd.read_votes(location, file.path, _parse_json(file.path, content))
             case ".csv" | ".tsv":
-                yield from _csv(file.path, content)
+                yield from _parse_csv(file.path, content)
             case ".parquet":
                 for batch in pq.ParquetFile(pa.BufferReader(content)).iter_batches():
                     yield from batch.to_pylist()
@@ -112,7 +120,7 @@ def _rows(location: StoredPath) -> Iterator[Row]:
                 )
 
 
-def _json(path: str, content: bytes) -> Iterator[Row]:
+def _parse_json(path: str, content: bytes) -> Iterator[Row]:
     text = content.decode("utf-8-sig")
     detect_json_layout(path, content)  # refuses an array
     for line in filter(str.strip, text.split("\n")):
@@ -123,7 +131,7 @@ def _json(path: str, content: bytes) -> Iterator[Row]:
         yield row if isinstance(row, dict) else line
 
 
-def _csv(path: str, content: bytes) -> Iterator[Row]:
+def _parse_csv(path: str, content: bytes) -> Iterator[Row]:
     content.decode("utf-8")
     layout = detect_csv_layout(path, content[: 2**17], lambda h: _require_columns(path, h))
     if layout:

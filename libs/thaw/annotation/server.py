@@ -1,4 +1,4 @@
-"""The review page's server. It listens on loopback, and answers its own page alone."""
+"""The review page's server. It listens on loopback, and rejects requests from other web pages."""
 
 import socket
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ from pydantic import Field
 from thaw.annotation.queue import AnnotationQueue, Reviewer
 from thaw.annotation.store import VoteStore
 from thaw.runtime.workspace import Workspace
-from thaw.stages.propose import proposed
+from thaw.stages.propose import read_review_tasks
 from thaw_core.errors import InputError
 from thaw_core.similarity.proposing import CANDIDATES
 
@@ -40,54 +40,59 @@ class AnswerRequest(ReviewerRequest):
 
 
 def serve(workspace: Workspace, port: int, votes: int) -> None:
+    """Serve a folder's review tasks until Ctrl-C.
+
+    Each task is offered until it has `votes` votes.
+    """
     if votes < 1:
         raise InputError(f"--votes cannot be {votes}: ask for one or more.")
-    tasks, store = proposed(workspace), VoteStore(workspace)
+    tasks, store = read_review_tasks(workspace), VoteStore(workspace)
     catalog = Path(workspace.plans["similar"].sources["items"].path)
     store.create()
     try:
         listener = socket.create_server((_HOSTS[0], port))
     except (OSError, OverflowError) as error:
         raise InputError(f"Port {port} cannot be used ({error}): give --port another.") from error
-    app = application(AnnotationQueue(tasks, store, votes, catalog.parent))
+    app = create_app(AnnotationQueue(tasks, store, votes, catalog.parent))
     print(f"Open http://{_HOSTS[0]}:{listener.getsockname()[1]}/ to review.", flush=True)
     print(f"Each answer is saved at once, in {store.path}. Ctrl-C stops the server.", flush=True)
     with listener, suppress(KeyboardInterrupt):
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 
-def application(desk: AnnotationQueue) -> FastAPI:
+def create_app(queue: AnnotationQueue) -> FastAPI:
+    """Build the web app: the static page, and the endpoints that it calls."""
     app = FastAPI(openapi_url=None)
-    app.middleware("http")(_guarded)
+    app.middleware("http")(_reject_cross_site)
 
     @app.exception_handler(InputError)
     def store_failed(_: Request, error: InputError) -> JSONResponse:
         return JSONResponse({"detail": f"That was not saved. {error}"}, 503)
 
     def require(task: str) -> None:
-        if task not in desk.tasks:
+        if task not in queue.tasks:
             raise HTTPException(409, "The tasks have changed. Reload this page.")
 
     @app.post("/next")
     def next_task(reviewer: Reviewer) -> dict[str, Any]:
-        return desk.view(reviewer)
+        return queue.view(reviewer)
 
     @app.post("/answer")
-    def answer(given: AnswerRequest) -> dict[str, Any]:
-        require(given.task)
-        replaced = desk.answer(given, given.task, given.key)
-        return desk.view(given) | {"replaced": replaced}
+    def answer(request: AnswerRequest) -> dict[str, Any]:
+        require(request.task)
+        replaced = queue.answer(request, request.task, request.key)
+        return queue.view(request) | {"replaced": replaced}
 
     @app.post("/undo")
-    def undo(given: ReviewerRequest) -> dict[str, Any]:
-        require(given.task)
-        desk.undo(given, given.task)
-        return desk.view(given, given.task)
+    def undo(request: ReviewerRequest) -> dict[str, Any]:
+        require(request.task)
+        queue.undo(request, request.task)
+        return queue.view(request, request.task)
 
     @app.get("/picture/{task}/{place}")
     def picture(task: str, place: int) -> FileResponse:
         require(task)
-        if not 0 <= place <= CANDIDATES or not (path := desk.picture(task, place)):
+        if not 0 <= place <= CANDIDATES or not (path := queue.picture(task, place)):
             raise HTTPException(404)
         return FileResponse(path)
 
@@ -95,15 +100,19 @@ def application(desk: AnnotationQueue) -> FastAPI:
     return app
 
 
-async def _guarded(request: Request, call: Callable[[Request], Awaitable[Response]]) -> Response:
-    """Another site's page can aim a request here, or point its own name at this address."""
+async def _reject_cross_site(
+    request: Request, call_next: Callable[[Request], Awaitable[Response]]
+) -> Response:
+    """Guard against cross-site request forgery and DNS rebinding, and add security headers."""
     headers, host = request.headers, request.headers.get("host", "")
-    is_ours = host.partition(":")[0] in _HOSTS
-    is_ours &= headers.get("origin", f"http://{host}") == f"http://{host}"
+    is_allowed = host.partition(":")[0] in _HOSTS
+    is_allowed &= headers.get("origin", f"http://{host}") == f"http://{host}"
     if request.method == "POST":
-        # A browser sends this type from elsewhere only if we allow it, which we never do.
-        is_ours &= headers.get("content-type", "").startswith("application/json")
-        is_ours &= int(headers.get("content-length", MAX_BODY_BYTES)) < MAX_BODY_BYTES
-    response = await call(request) if is_ours else PlainTextResponse("Not thaw's own page.", 403)
+        # A cross-origin JSON request needs a CORS preflight, which is never granted.
+        is_allowed &= headers.get("content-type", "").startswith("application/json")
+        is_allowed &= int(headers.get("content-length", MAX_BODY_BYTES)) < MAX_BODY_BYTES
+    response = (
+        await call_next(request) if is_allowed else PlainTextResponse("Not thaw's own page.", 403)
+    )
     response.headers.update(_HEADERS)
     return response

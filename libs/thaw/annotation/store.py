@@ -1,7 +1,8 @@
-"""Reviewers' answers, in SQLite. Each names its own items, so it outlives the task list.
+"""Store reviewers' answers in SQLite.
 
-No row is deleted: an answer that is taken back or replaced gets an `undone_at`. Names are stored
-as typed, and compared by `reviewer_key`.
+Each answer names its own items, so it stays valid when the tasks change. No row is ever deleted: an
+answer that is undone or replaced gets an `undone_at`. Reviewers' names are stored as typed, and
+compared by `reviewer_key`.
 """
 
 import json
@@ -17,7 +18,7 @@ from thaw_core.errors import InputError
 from thaw_core.similarity.votes import Vote, reviewer_key
 
 STORE_FORMAT = 1
-"""The version of review.sqlite, which is its `user_version`. A folder's format is another."""
+"""The `user_version` of review.sqlite. It is separate from the output folder's format."""
 
 _TABLES = f"""
 create table if not exists votes (
@@ -33,8 +34,8 @@ update votes set undone_at = :at
 where task = :task and labelled_by = :labelled_by and undone_at is null
     and reviewer_key(reviewer) = reviewer_key(:reviewer)
 """
-# thaw 0.3 kept an answer for each spelling of a name. The last of them stands.
-_STANDING = """
+# thaw 0.3 kept an answer for each spelling of a name. Only the latest one counts.
+_SELECT_CURRENT = """
 select * from votes where id in (
     select max(id) from votes where undone_at is null
     group by labelled_by, reviewer_key(reviewer), task
@@ -43,6 +44,8 @@ select * from votes where id in (
 
 
 class VoteStore:
+    """The review.sqlite file of a local output folder. A database error raises `InputError`."""
+
     def __init__(self, workspace: Workspace) -> None:
         if workspace.path.is_remote:
             raise InputError(
@@ -57,7 +60,7 @@ class VoteStore:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        """Open the database. When the block has ended, what it wrote is on the disk."""
+        """Open the database for one transaction, which is synced to disk when the block ends."""
         try:
             with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
                 database.row_factory = sqlite3.Row
@@ -70,7 +73,7 @@ class VoteStore:
             raise InputError(f"{self.path} cannot be used: {error}") from error
 
     def add(self, vote: Vote) -> bool:
-        """Store an answer in place of the reviewer's earlier one, and say if there was one."""
+        """Store an answer, and return whether it replaced the reviewer's earlier one."""
         values = vars(vote) | {"candidates": json.dumps(vote.candidates), "task": vote.task}
         values["at"] = _now()
         with self._transaction() as database:
@@ -88,23 +91,23 @@ class VoteStore:
             database.execute(_UNDO, values)
 
     def answered(self, labelled_by: str) -> list[tuple[str, str]]:
-        """The reviewer's key and the task of each answer that stands, oldest first."""
-        rows = (row for row in self._standing() if row["labelled_by"] == labelled_by)
+        """Return the (reviewer key, task) of each current answer, oldest first."""
+        rows = (row for row in self._current_rows() if row["labelled_by"] == labelled_by)
         return [(reviewer_key(row["reviewer"]), row["task"]) for row in rows]
 
     def votes(self) -> list[dict[str, Any]]:
-        """The answers that stand, as rows of judgments."""
+        """Return the current answers, as rows in the format of a judgments file."""
         return [
             {name: row[name] for name in ("query", "choice", "reviewer", "labelled_by")}
             | {"candidates": json.loads(row["candidates"])}
-            for row in self._standing()
+            for row in self._current_rows()
         ]
 
-    def _standing(self) -> list[sqlite3.Row]:
+    def _current_rows(self) -> list[sqlite3.Row]:
         if not self.path.exists():
             return []
         with self._transaction() as database:
-            return database.execute(_STANDING).fetchall()
+            return database.execute(_SELECT_CURRENT).fetchall()
 
 
 def _now() -> str:

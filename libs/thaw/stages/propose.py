@@ -1,4 +1,4 @@
-"""Propose: the tasks that `review` and `crowd` put to people."""
+"""Propose: build the review tasks that `thaw review` and `thaw crowd` show to people."""
 
 from typing import Any
 
@@ -9,20 +9,28 @@ from thaw.runtime.plan import CATALOG_ONLY
 from thaw.runtime.workspace import Workspace
 from thaw_core.errors import InputError
 from thaw_core.io import tables
-from thaw_core.similarity.corpus import ItemCorpus
-from thaw_core.similarity.proposing import CANDIDATES, propose
+from thaw_core.similarity.proposing import CANDIDATES, propose_tasks
 from thaw_core.stages.specs.similarity import ProposeTask
+from thaw_core.store.corpus import read_corpus
 
 DETAILS_SHOWN, DESCRIPTION_SHOWN = 120, 200
-"""In characters."""
+"""The most characters that a reviewer sees of each."""
 
 
 def run(task: ProposeTask, workspace: Workspace) -> None:
-    task.outputs.tasks.write(propose(ItemCorpus(task), task.params.methods, task.params.tasks))
+    task.outputs.tasks.write(
+        propose_tasks(read_corpus(task), task.params.methods, task.params.tasks)
+    )
 
 
-def proposed(workspace: Workspace) -> list[dict[str, Any]]:
-    """A folder's tasks, the most wanted first. What is `shown` gains the catalog's other text."""
+def read_review_tasks(workspace: Workspace) -> list[dict[str, Any]]:
+    """Return a folder's review tasks in order of priority.
+
+    Each item in a task's `shown` also gets its `details` and `description` from the catalog.
+
+    Raises:
+        InputError: The folder has no tasks.
+    """
     if workspace.plan("similar") is None:
         raise InputError(f"{workspace.path} has no lists to judge: run thaw similar there first.")
     tasks = tables.read(workspace.current("tasks")).sort_by("place").to_pylist()
@@ -31,7 +39,7 @@ def proposed(workspace: Workspace) -> list[dict[str, Any]]:
     ids = pa.array({name for task in tasks for name in _items_of(task)}, pa.string())
     catalog = workspace.current(f"{CATALOG_ONLY}items")
     items = tables.read(catalog, where=pc.field("item_id").isin(ids)).to_pylist()
-    texts = {item["item_id"]: _other_text(item) for item in items}
+    texts = {item["item_id"]: _display_details(item) for item in items}
     for task in tasks:
         for shown, name in zip(task["shown"], _items_of(task), strict=True):
             shown |= texts[name]
@@ -42,8 +50,11 @@ def _items_of(task: dict[str, Any]) -> list[str]:
     return [task["query"], *task["candidates"]]
 
 
-def _other_text(item: dict[str, Any]) -> dict[str, str | None]:
-    """An item's brand and categories, and its description. With no title, they stand as one."""
+def _display_details(item: dict[str, Any]) -> dict[str, str | None]:
+    """Return an item's brand and categories as `details`, and its description.
+
+    Both are None for an item with no title, because that text is already shown as its title.
+    """
     if not item["title"]:
         return {"details": None, "description": None}
     details = " \N{MIDDLE DOT} ".join(filter(None, (item["brand"], item["categories"])))

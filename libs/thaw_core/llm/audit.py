@@ -1,4 +1,4 @@
-"""How often each judge prefers a user's real next item to a random one."""
+"""Measure how often each judge prefers a user's real next item to a random one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,100 +11,116 @@ from numpy.typing import NDArray
 from thaw_core.data.hashing import seed_of
 from thaw_core.data.schemas import AUDIT, BLEND
 from thaw_core.evaluation.bootstrap import USER_BUCKETS, Bootstrap, Estimate
-from thaw_core.llm.blend import TEXT_SIGNALS, fit_weights
+from thaw_core.llm.blend import TEXT_SIGNALS, fit_blend_weights
 from thaw_core.llm.judge import SIGNALS, Verdicts
 from thaw_core.settings import Judge
 
 _ESTIMATES = ("accuracy", "low", "high", "gain", "gain_low", "gain_high", "first_share")
 FOLDS = 5
 MIN_USERS = 10
-"""With fewer, a bootstrap over users says nothing, and no judge counts as better than chance."""
+"""With fewer users a bootstrap interval is meaningless, so no judge can beat chance."""
 
 
 @dataclass(frozen=True)
 class AuditPairs:
-    """In each, the first item is the real one."""
+    """The audit's pairs. In each, the first item is the user's real next item."""
 
     users: Sequence[str]
     is_cold: NDArray[np.bool_]
     similarity: NDArray
-    """[pairs, TEXT_SIGNALS]"""
+    """[pairs, TEXT_SIGNALS]: the first item's text similarity minus the second's."""
 
 
 @dataclass(frozen=True)
 class JudgeResult:
-    """An LLM's verdicts on the first so many queries."""
+    """One LLM judge's verdicts on a prefix of the audit's queries."""
 
     name: str
     judge: Judge
     verdicts: list[Verdicts]
     cost: dict[str, float]
+    """The audit table's speed and cost columns, from `estimate_cost`."""
 
     @property
     def signals(self) -> NDArray:
-        none = np.empty((0, len(SIGNALS[self.judge.asking])))
-        return np.vstack([none, *(verdicts.signals for verdicts in self.verdicts)])
+        """[pairs, SIGNALS] for all the queries that were judged."""
+        empty = np.empty((0, len(SIGNALS[self.judge.asking])))
+        return np.vstack([empty, *(verdicts.signals for verdicts in self.verdicts)])
 
 
 class JudgeAudit:
-    """A blend is judged on users that it was not fitted on. A tie or no answer is half right."""
+    """Compute each judge's accuracy, and fit the weights of the `default` blend.
 
-    def __init__(self, pairs: AuditPairs, heard: list[JudgeResult], seed: int) -> None:
-        """The first that was heard is the LLM in the `default` judge, and heard every query."""
-        self.pairs, self.heard = pairs, heard
+    A tie or a missing answer counts as half correct. Blends are cross-validated by user.
+
+    Args:
+        pairs: All the pairs, in query order.
+        results: One for each LLM judge. The first is the LLM of the `default` blend, and must cover
+            every pair.
+        seed: Seeds the folds and the bootstrap.
+    """
+
+    def __init__(self, pairs: AuditPairs, results: list[JudgeResult], seed: int) -> None:
+        self.pairs, self.results = pairs, results
         hashes = np.array([seed_of(seed, "audit", user) for user in pairs.users], np.int64)
         buckets, self.bucket = np.unique(hashes % USER_BUCKETS, return_inverse=True)
         self.fold = hashes // USER_BUCKETS % FOLDS
         self.bootstrap, self.buckets = Bootstrap(max(1, len(buckets)), seed), len(buckets)
-        self.gaps = np.hstack([np.nan_to_num(heard[0].signals), pairs.similarity])
+        self.signals = np.hstack([np.nan_to_num(results[0].signals), pairs.similarity])
 
-    def blend(self) -> pa.Table:
-        names = [*SIGNALS[self.heard[0].judge.asking], *TEXT_SIGNALS]
-        return pa.table({"signal": names, "weight": fit_weights(self.gaps)}, BLEND)
+    def blend_table(self) -> pa.Table:
+        """Return the weight of each signal, fitted on all pairs."""
+        names = [*SIGNALS[self.results[0].judge.asking], *TEXT_SIGNALS]
+        return pa.table({"signal": names, "weight": fit_blend_weights(self.signals)}, BLEND)
 
-    def table(self) -> pa.Table:
+    def audit_table(self) -> pa.Table:
+        """Return a row for each judge, with its accuracy and its gain over text similarity."""
         return pa.Table.from_pylist(list(self._rows()) if self.buckets else [], AUDIT)
 
     def _rows(self) -> Iterator[dict[str, Any]]:
-        texts = dict(zip(TEXT_SIGNALS, self.pairs.similarity.T, strict=True))
-        texts["text-blend"] = self._held_out(self.pairs.similarity)
-        best = max(texts.values(), key=lambda margins: self._accuracy(margins).value)
-        main = self.heard[0]
-        about = {"model": main.judge.model, "asking": main.judge.asking}
-        yield self._row("default", self._held_out(self.gaps), best) | about | main.cost
-        for heard in self.heard:
-            row = self._row(heard.name, heard.signals[:, 0], best)
-            row |= {"model": heard.judge.model, "asking": heard.judge.asking} | heard.cost
-            if heard.judge.asking == "choice":
-                odds = np.array([a.value for verdicts in heard.verdicts for a in verdicts.answers])
+        text_margins = dict(zip(TEXT_SIGNALS, self.pairs.similarity.T, strict=True))
+        text_margins["text-blend"] = self._cross_validated_margins(self.pairs.similarity)
+        best_text = max(text_margins.values(), key=lambda margins: self._accuracy(margins).value)
+        main_result = self.results[0]
+        model_columns = {"model": main_result.judge.model, "asking": main_result.judge.asking}
+        yield (
+            self._row("default", self._cross_validated_margins(self.signals), best_text)
+            | model_columns
+            | main_result.cost
+        )
+        for result in self.results:
+            row = self._row(result.name, result.signals[:, 0], best_text)
+            row |= {"model": result.judge.model, "asking": result.judge.asking} | result.cost
+            if result.judge.asking == "choice":
+                odds = np.array([a.value for verdicts in result.verdicts for a in verdicts.answers])
                 odds = odds[~np.isnan(odds)]
                 row["first_share"] = (np.sign(odds).mean() + 1) / 2 if len(odds) else None
             yield row
-        for name, margins in {"text-similarity": best, **texts}.items():
-            yield self._row(name, margins, best)
+        for name, margins in {"text-similarity": best_text, **text_margins}.items():
+            yield self._row(name, margins, best_text)
 
     def _row(self, name: str, margins: NDArray, baseline: NDArray) -> dict[str, Any]:
         count, accuracy = len(margins), self._accuracy(margins)
         gain = accuracy - self._accuracy(baseline[:count])
-        has_users = len(set(self.bucket[:count])) >= MIN_USERS
-        figures = accuracy.value, *accuracy.interval, gain.value, *gain.interval
-        return dict(zip(_ESTIMATES, figures, strict=False)) | {
+        has_enough_users = len(set(self.bucket[:count])) >= MIN_USERS
+        estimates = accuracy.value, *accuracy.interval, gain.value, *gain.interval
+        return dict(zip(_ESTIMATES, estimates, strict=False)) | {
             "judge": name,
             "pairs": count,
             "cold_pairs": int(self.pairs.is_cold[:count].sum()),
             "unanswered": int(np.isnan(margins).sum()),
-            "beats_chance": has_users and accuracy.interval[0] > 0.5,
+            "beats_chance": has_enough_users and accuracy.interval[0] > 0.5,
         }
 
     def _accuracy(self, margins: NDArray) -> Estimate:
-        bucket, right = self.bucket[: len(margins)], (np.sign(np.nan_to_num(margins)) + 1) / 2
-        sums, counts = (np.bincount(bucket, values, self.buckets) for values in (right, None))
+        bucket, correct = self.bucket[: len(margins)], (np.sign(np.nan_to_num(margins)) + 1) / 2
+        sums, counts = (np.bincount(bucket, values, self.buckets) for values in (correct, None))
         return self.bootstrap.mean(sums, counts)
 
-    def _held_out(self, gaps: NDArray) -> NDArray:
-        margins = np.zeros(len(gaps))
+    def _cross_validated_margins(self, signals: NDArray) -> NDArray:
+        """Score each fold's pairs with weights that were fitted on the other folds."""
+        margins = np.zeros(len(signals))
         for fold in range(FOLDS):
-            margins[self.fold == fold] = gaps[self.fold == fold] @ fit_weights(
-                gaps[self.fold != fold]
-            )
+            weights = fit_blend_weights(signals[self.fold != fold])
+            margins[self.fold == fold] = signals[self.fold == fold] @ weights
         return margins

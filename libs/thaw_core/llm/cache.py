@@ -1,7 +1,8 @@
-"""Every answer that the LLM has given, stored by the content of its question.
+"""A Delta table that caches every LLM response under a hash of its question.
 
-Actors write immutable files into the table's folder. One process commits them, as they arrive
-and again at its next start, so an answer is safe as soon as its file is.
+Actors write immutable Parquet files into the table's folder. One process commits them as they
+arrive, and at its next start commits any that it had not. So a response is safe as soon as its file
+is written.
 """
 
 import json
@@ -26,38 +27,48 @@ ANSWERS = pa.schema(
         **dict.fromkeys(["value", "mass", "tokens", "seconds"], pa.float64()),
     }
 )
-WORDING_VERSION = 1
-"""Raise it with any change to how a question becomes a prompt."""
+PROMPT_VERSION = 1
+"""Part of every cache key. Raise it with any change to how a question becomes a prompt."""
 MAX_MAGNITUDE = 9000
-"""A larger value was computed by thaw 0.3.1 from a server's -9999, and is not read."""
-_ABOUT_SPEED = re.compile("memory|max_num|eager|offload|swap|caching|chunked|parallel")
+"""Larger values are ignored: thaw 0.3.1 computed them from a server's placeholder of -9999."""
+_SPEED_ONLY_OPTION = re.compile("memory|max_num|eager|offload|swap|caching|chunked|parallel")
 
 
 class CachedResponse(NamedTuple):
-    value: float
-    """A title's log-likelihood, or the log-odds of the letter A."""
-    mass: float
-    """The sum of the probabilities of a title's tokens, or A's share of the two letters'.
+    """The LLM's response for one option of a question."""
 
-    thaw 0.3.1 stored 0 for the letters.
+    value: float
+    """For `lift`, the title's log-likelihood. For `choice`, the log-odds of the letter A."""
+    mass: float
+    """For `lift`, the summed probabilities of the title's tokens. For `choice`, P(A) / P(A or B).
+
+    thaw 0.3.1 stored 0 for `choice`.
     """
     tokens: float
+    """This response's share of the tokens that its backend call read."""
     seconds: float
-    """Like `tokens`, its share of what the call cost."""
+    """This response's share of the call's duration."""
 
 
 def identity(judge: Judge) -> str:
-    """Everything besides the titles that decides an answer. Local engines agree, so they share."""
-    other = "choice_template" if judge.asking == "lift" else "lift_template"
-    options = {name: v for name, v in judge.vllm_options.items() if not _ABOUT_SPEED.search(name)}
-    settings = judge.model_dump(exclude={"engine", "vllm_options", "server_options", other})
+    """Hash every setting that can change a response.
+
+    `judge.engine` is left out: transformers and vLLM give the same scores, so they share a cache.
+    """
+    unused_template = "choice_template" if judge.asking == "lift" else "lift_template"
+    options = {
+        name: v for name, v in judge.vllm_options.items() if not _SPEED_ONLY_OPTION.search(name)
+    }
+    settings = judge.model_dump(
+        exclude={"engine", "vllm_options", "server_options", unused_template}
+    )
     if judge.url and judge.server_options:
         options |= {"server": judge.server_options}
-    return digest([WORDING_VERSION, settings, options])
+    return digest([PROMPT_VERSION, settings, options])
 
 
 class ResponseCache:
-    """One judge's answers, as they were when `refresh` was last called, and those added here."""
+    """One judge's responses: those committed by the last `refresh`, plus those added since."""
 
     def __init__(self, path: str, judge: Judge) -> None:
         self.path, self.judge, self.identity = path, judge, identity(judge)
@@ -65,10 +76,11 @@ class ResponseCache:
         self.refresh()
 
     def refresh(self) -> None:
-        snapshot, mine = tables.latest(self.path), pc.field("judge") == self.identity
-        mine &= pc.abs(pc.field("value")) < MAX_MAGNITUDE
+        """Load this judge's committed responses into memory."""
+        snapshot, is_wanted = tables.latest(self.path), pc.field("judge") == self.identity
+        is_wanted &= pc.abs(pc.field("value")) < MAX_MAGNITUDE
         columns = ["key", *CachedResponse._fields]
-        rows = tables.read(snapshot, columns, mine) if snapshot else ANSWERS.empty_table()
+        rows = tables.read(snapshot, columns, is_wanted) if snapshot else ANSWERS.empty_table()
         rows = rows.append_column("is_unchecked", pc.equal(rows["mass"], 0))
         rows = rows.sort_by([(name, "ascending") for name in ("key", "is_unchecked", "value")])
         self._keys = rows["key"].to_numpy().astype("S24")
@@ -76,9 +88,11 @@ class ResponseCache:
         self._added: dict[str, CachedResponse] = {}
 
     def key(self, history: Sequence[str], option: Sequence[str]) -> str:
+        """Return the cache key for one option after one history."""
         return digest([self.identity, history, option])
 
     def get(self, key: str) -> CachedResponse | None:
+        """Return the cached response, or None if there is none that can be used."""
         row = np.searchsorted(self._keys, key.encode())
         if row < len(self._keys) and self._keys[row] == key.encode():
             answer = CachedResponse(*self._stored[row].tolist())
@@ -87,14 +101,19 @@ class ResponseCache:
         return self._added.get(key)
 
     def is_unchecked(self, answer: CachedResponse) -> bool:
-        """Whether thaw 0.3.1 stored these letters' odds, perhaps from a model that was thinking."""
+        """Whether this is a `choice` response from thaw 0.3.1.
+
+        That version did not check that the model's first token was its answer, so the value may
+        come from the start of a reasoning trace.
+        """
         return self.judge.asking == "choice" and answer.mass == 0
 
     def ignore_unchecked(self) -> None:
+        """Treat all stored responses that are `is_unchecked` as missing from now on."""
         self._reads_unchecked = False
 
     def add(self, answers: dict[str, CachedResponse]) -> StoredPath:
-        """Write these answers as a file of the table, for `commit`."""
+        """Cache responses by key, and return the new file, which `commit` adds to the table."""
         self._added |= answers
         shared = self.judge.model_dump(include={"model", "revision", "asking"})
         rows = [
@@ -107,7 +126,7 @@ class ResponseCache:
 
 
 def commit(path: str, files: list[StoredPath] | None = None) -> None:
-    """Add these files to the table, or by default all that have been written and not added."""
+    """Append response files to the table. By default, all that are not committed yet."""
     folder = StoredPath(path)
     if files is None:
         snapshot, written = tables.latest(path), {file.base_name for file in folder.entries()}

@@ -1,4 +1,4 @@
-"""The two ways of asking which of two items a user would prefer. Nothing is asked twice."""
+"""Ask an LLM which of two items a user would prefer, by likelihood lift or by an A/B question."""
 
 import math
 import time
@@ -17,13 +17,17 @@ from thaw_core.llm.cache import CachedResponse, ResponseCache
 from thaw_core.llm.prompts import PromptBuilder, Question
 
 LIFT_TEMPERATURE = 4.0
-"""Lifts are sums over a title's tokens, and differ by several nats even between poor guesses."""
+"""Divides a difference in lift to give log-odds.
+
+Lift is a sum over a title's tokens, so even two poor candidates differ by several nats.
+"""
 SIGNALS = {
     "lift": ("lift", "tokens gained", "tokens gained on typical lists"),
     "choice": ("choice",),
 }
+"""The signals that each value of `judge.asking` gives. The blend table stores these names."""
 SPOT_CHECKS, SPOT_CHECK_TOLERANCE = 8, 0.25
-"""How many unchecked answers are asked for again, and by how much they may differ on average."""
+"""How many unchecked responses are requested again, and the mean difference that is allowed."""
 _UNANSWERED = CachedResponse(math.nan, math.nan, 0, 0)
 
 Histories = Sequence[Sequence[str]]
@@ -31,6 +35,8 @@ Histories = Sequence[Sequence[str]]
 
 @dataclass(frozen=True)
 class JudgeQuery:
+    """A user's history and some candidates, all as titles, and the pairs to compare."""
+
     history: Sequence[str]
     candidates: Sequence[str]
     pairs: Sequence[tuple[int, int]]
@@ -39,62 +45,80 @@ class JudgeQuery:
 
 @dataclass(frozen=True)
 class Verdicts:
-    """What the LLM made of one query."""
+    """The LLM's results for the pairs of one query."""
 
     signals: NDArray
-    """[pairs, SIGNALS]: by how much the first item is ahead. NaN where there was no answer."""
+    """[pairs, SIGNALS]: the first item's score minus the second's. NaN if there was no answer."""
     answers: list[CachedResponse]
 
     @property
     def log_odds(self) -> NDArray:
-        """The LLM's own, that the first item of each pair beats the second."""
+        """The LLM's own log-odds that the first item of each pair beats the second."""
         return self.signals[:, 0]
 
 
 class PairwiseJudge:
-    def __init__(self, answers: ResponseCache, start: Callable[[], LLMBackend]) -> None:
-        self.answers, self.judge, self._start = answers, answers.judge, start
+    """Compare pairs of items with an LLM, which is asked only for responses that are not cached.
+
+    Args:
+        cache: The response cache, which also holds the judge's settings.
+        start_backend: Loads the model. It is called at the first cache miss, if there is one.
+    """
+
+    def __init__(self, cache: ResponseCache, start_backend: Callable[[], LLMBackend]) -> None:
+        self.cache, self.judge, self._start_backend = cache, cache.judge, start_backend
         self.written: list[StoredPath] = []
         self._has_spot_checked = False
 
     @cached_property
-    def _wording(self) -> PromptBuilder:
-        """The model loads only if an answer is missing."""
-        return PromptBuilder(self.judge, self._start())
+    def _prompt_builder(self) -> PromptBuilder:
+        """The prompt builder. First use loads the model."""
+        return PromptBuilder(self.judge, self._start_backend())
 
-    def verdicts(self, queries: Sequence[JudgeQuery], typical: Histories) -> list[Verdicts]:
+    def compare(
+        self, queries: Sequence[JudgeQuery], typical_histories: Histories
+    ) -> list[Verdicts]:
+        """Return the verdicts for each query. Only `lift` uses the typical histories."""
         if self.judge.asking == "lift":
-            return self._by_lift(queries, typical)
-        return self._by_choice(queries)
+            return self._compare_by_lift(queries, typical_histories)
+        return self._compare_by_choice(queries)
 
-    def baselines(self, titles: Sequence[str], typical: Histories) -> list[list[CachedResponse]]:
-        """Each title after an empty list, then after each typical one."""
+    def score_baselines(
+        self, titles: Sequence[str], typical_histories: Histories
+    ) -> list[list[CachedResponse]]:
+        """Score every title after an empty history, and then after each typical history."""
         options = [(title,) for title in titles]
-        return self._ask([Question(history, options) for history in ([], *typical)])
+        return self._get_responses(
+            [Question(history, options) for history in ([], *typical_histories)]
+        )
 
-    def _by_lift(self, queries: Sequence[JudgeQuery], typical: Histories) -> list[Verdicts]:
-        """How much likelier a title becomes after the list of the user's items.
+    def _compare_by_lift(
+        self, queries: Sequence[JudgeQuery], typical_histories: Histories
+    ) -> list[Verdicts]:
+        """Score each candidate by how much likelier its title becomes after the user's history.
 
-        Any list of a catalog's titles makes some of them likelier, by its style alone. So one
-        signal measures from the median over a few typical lists.
+        Any list of titles from the catalog makes some titles likelier through style alone. So the
+        last signal is measured against the median over a few typical histories.
         """
         titles = sorted({title for query in queries for title in query.candidates})
         baselines = {}
-        for title, alone, *others in zip(titles, *self.baselines(titles, typical), strict=True):
-            usual = np.median([answer.mass for answer in others or [alone]])
-            baselines[title] = alone.value, alone.mass, usual
+        for title, after_empty, *after_typical in zip(
+            titles, *self.score_baselines(titles, typical_histories), strict=True
+        ):
+            typical_mass = np.median([answer.mass for answer in after_typical or [after_empty]])
+            baselines[title] = after_empty.value, after_empty.mass, typical_mass
         questions = [Question(q.history, [(title,) for title in q.candidates]) for q in queries]
-        found = []
-        for query, answers in zip(queries, self._ask(questions), strict=True):
+        verdicts = []
+        for query, answers in zip(queries, self._get_responses(questions), strict=True):
             scores = np.array([(answer.value, answer.mass, answer.mass) for answer in answers])
             scores -= [baselines[title] for title in query.candidates]
             scores[:, 0] /= LIFT_TEMPERATURE
             first, second = np.array(query.pairs).T
-            found.append(Verdicts(scores[first] - scores[second], answers))
-        return found
+            verdicts.append(Verdicts(scores[first] - scores[second], answers))
+        return verdicts
 
-    def _by_choice(self, queries: Sequence[JudgeQuery]) -> list[Verdicts]:
-        """Both orders' log-odds are averaged, which cancels a model's liking for one letter."""
+    def _compare_by_choice(self, queries: Sequence[JudgeQuery]) -> list[Verdicts]:
+        """Ask "A or B?" in both orders and average the log-odds, which cancels position bias."""
         questions = []
         for query in queries:
             pairs = [(query.candidates[a], query.candidates[b]) for a, b in query.pairs]
@@ -102,58 +126,65 @@ class PairwiseJudge:
             questions.append(Question(query.history, options))
         if not self._has_spot_checked:
             self._spot_check(questions)
-        found = []
-        for answers in self._ask(questions):
+        verdicts = []
+        for answers in self._get_responses(questions):
             odds = np.array([answer.value for answer in answers])
-            found.append(Verdicts((odds[0::2] - odds[1::2])[:, None] / 2, answers))
-        return found
+            verdicts.append(Verdicts((odds[0::2] - odds[1::2])[:, None] / 2, answers))
+        return verdicts
 
     def _spot_check(self, questions: Sequence[Question]) -> None:
-        """Ignore all unchecked answers, unless the model gives a few of them again."""
+        """Request a few unchecked responses again, and ignore them all if the model disagrees."""
         unchecked = (
             (Question(question.history, [option]), answer.value)
             for question in questions
             for option in question.options
-            if (answer := self.answers.get(self.answers.key(question.history, option)))
-            and self.answers.is_unchecked(answer)
+            if (answer := self.cache.get(self.cache.key(question.history, option)))
+            and self.cache.is_unchecked(answer)
         )
         if sample := list(islice(unchecked, SPOT_CHECKS)):
-            asked, stored = zip(*sample, strict=True)
-            gaps = np.subtract([answer.value for answer in self._pay(asked)], stored)
-            if not np.abs(gaps).mean() < SPOT_CHECK_TOLERANCE:  # NaN if one went unanswered
-                self.answers.ignore_unchecked()
+            to_ask, stored = zip(*sample, strict=True)
+            differences = np.subtract(
+                [answer.value for answer in self._query_backend(to_ask)], stored
+            )
+            if not np.abs(differences).mean() < SPOT_CHECK_TOLERANCE:  # NaN if one went unanswered
+                self.cache.ignore_unchecked()
             self._has_spot_checked = True
 
-    def _ask(self, questions: Sequence[Question]) -> list[list[CachedResponse]]:
-        keys = [[self.answers.key(q.history, option) for option in q.options] for q in questions]
+    def _get_responses(self, questions: Sequence[Question]) -> list[list[CachedResponse]]:
+        """Return a response for each option of each question, querying the model on a miss."""
+        keys = [[self.cache.key(q.history, option) for option in q.options] for q in questions]
         missing: dict[tuple[str, ...], dict[str, tuple[str, ...]]] = {}
-        for question, its_keys in zip(questions, keys, strict=True):
-            for option, key in zip(question.options, its_keys, strict=True):
-                if self.answers.get(key) is None:
+        for question, question_keys in zip(questions, keys, strict=True):
+            for option, key in zip(question.options, question_keys, strict=True):
+                if self.cache.get(key) is None:
                     missing.setdefault(tuple(question.history), {})[key] = option
         if missing:
-            asked = [Question(history, [*options.values()]) for history, options in missing.items()]
-            new = zip(
-                (k for keyed in missing.values() for k in keyed), self._pay(asked), strict=True
-            )
+            to_ask = [
+                Question(history, [*options.values()]) for history, options in missing.items()
+            ]
+            missing_keys = [key for options in missing.values() for key in options]
+            new = zip(missing_keys, self._query_backend(to_ask), strict=True)
             if usable := {key: answer for key, answer in new if math.isfinite(answer.value)}:
-                self.written.append(self.answers.add(usable))
-        return [[self.answers.get(key) or _UNANSWERED for key in its_keys] for its_keys in keys]
+                self.written.append(self.cache.add(usable))
+        return [
+            [self.cache.get(key) or _UNANSWERED for key in question_keys] for question_keys in keys
+        ]
 
-    def _pay(self, questions: Sequence[Question]) -> list[CachedResponse]:
-        wording = self._wording
-        started = time.perf_counter()
-        if self.judge.asking == "lift":
-            replies = wording.engine.likelihoods([wording.continuations(q) for q in questions])
+    def _query_backend(self, questions: Sequence[Question]) -> list[CachedResponse]:
+        """Run the model, and return one flat list with a response for each option."""
+        prompts, is_lift = self._prompt_builder, self.judge.asking == "lift"
+        backend, started = prompts.backend, time.perf_counter()
+        if is_lift:
+            replies = backend.score_continuations([prompts.lift_prompt(q) for q in questions])
         else:
-            replies = wording.engine.letter_odds([wording.messages(q) for q in questions])
-        pace = (time.perf_counter() - started) / max(1, sum(reply.tokens for reply in replies))
-        answers = []
+            replies = backend.score_choices([prompts.choice_messages(q) for q in questions])
+        seconds = time.perf_counter() - started
+        seconds_per_token = seconds / max(1, sum(reply.tokens for reply in replies))
+        responses = []
         for reply in replies:
-            share = reply.tokens / len(reply.values)
+            tokens = reply.tokens / len(reply.values)
             for values in reply.values:
-                mass = sum(map(math.exp if self.judge.asking == "lift" else expit, values))
-                answers.append(
-                    CachedResponse(sum(values) if values else math.nan, mass, share, share * pace)
-                )
-        return answers
+                value = sum(values) if values else math.nan
+                mass = sum(map(math.exp if is_lift else expit, values))
+                responses.append(CachedResponse(value, mass, tokens, tokens * seconds_per_token))
+        return responses

@@ -1,1 +1,1 @@
-"""Item-to-item lists from text alone, and how people judge them. Nothing here needs torch."""
+"""Item-to-item similarity from text, and its evaluation on judgments. Only `tuning` needs torch."""

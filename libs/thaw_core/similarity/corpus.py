@@ -1,5 +1,6 @@
-"""A catalog with no log, and each method's space for it."""
+"""A catalog's texts and vectors, from which each similarity method's index is built."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -11,63 +12,89 @@ from thaw_core.data.catalog import item_texts
 from thaw_core.data.hashing import seed_of
 from thaw_core.errors import InputError
 from thaw_core.features.words import tfidf, unit_rows
-from thaw_core.io import tables
 from thaw_core.models.recommender import unit_length
 from thaw_core.settings.methods import VECTORS
 from thaw_core.similarity import feedback, lexical
 from thaw_core.similarity.choices import Choices
-from thaw_core.similarity.index import HybridIndex, Side
-from thaw_core.stages.specs.similarity import AgreementTask, ProposeTask, SimilarTask
+from thaw_core.similarity.index import HybridIndex, HybridVectors
 
-SHARE_OF_WORDS = 0.7
-"""Of `default`'s score. The rest is the text vectors' cosine."""
+LEXICAL_WEIGHT = 0.7
+"""The weight of the word stems' cosine in `default`. The text vectors' cosine has the rest."""
+
+
+VectorLoader = Callable[[str, str], pa.Table]
+"""Takes a name from `VECTORS` and a column, and returns a table of `item_id` and that column."""
 
 
 class ItemCorpus:
-    """An item is its position in seeded-hash order, which settles ties."""
+    """The items to compare, in seeded-hash order. An item is its position, which also breaks ties.
 
-    def __init__(self, task: SimilarTask | ProposeTask | AgreementTask) -> None:
-        self.inputs, self.seed = task.inputs, task.params.seed
-        items = task.inputs.items.read()
+    Args:
+        items: A table with the catalog's id, text and availability columns.
+        seed: Seeds the order.
+        load_vectors: Called only for the methods that need vectors, and only for the column they
+            need.
+        judgments: A judgments table, which `choices` and the `feedback` method need.
+    """
+
+    def __init__(
+        self,
+        items: pa.Table,
+        seed: int,
+        load_vectors: VectorLoader,
+        judgments: pa.Table | None = None,
+    ) -> None:
+        self.seed, self.judgments, self._load_vectors = seed, judgments, load_vectors
         keys = [seed_of(self.seed, name) for name in items["item_id"].to_pylist()]
         self.rows = items.take(pa.array(np.argsort(keys), pa.int64()))
         self.ids, self.texts = self.rows["item_id"].combine_chunks(), item_texts(self.rows)
         self.has_text = np.array([bool(text) for text in self.texts])
-        self.is_offered = self.has_text & self.rows["is_available"].fill_null(True).to_numpy()
+        # Only an available item with text may appear in a list.
+        self.is_eligible = self.has_text & self.rows["is_available"].fill_null(True).to_numpy()
 
     @cached_property
     def choices(self) -> Choices:
-        assert self.inputs.judgments
-        return Choices.of(self.inputs.judgments.read(), self.ids)
+        """The judgments as arrays."""
+        assert self.judgments is not None
+        return Choices.from_judgments(self.judgments, self.ids)
 
-    def space(self, method: str) -> HybridIndex:
+    def build_index(self, method: str) -> HybridIndex:
+        """Build the index that scores pairs of items by this method.
+
+        Raises:
+            InputError: The method's vectors are not finite.
+        """
         size = len(self.ids)
         if method == "feedback":
-            return feedback.fitted(self.space("default"), self.choices)
+            return feedback.fine_tune(self.build_index("default"), self.choices)
         if method == "bm25":
             queries, documents = lexical.bm25(self.texts)
-            return HybridIndex(Side.of(size, queries), Side.of(size, documents))
+            return HybridIndex(HybridVectors.of(size, queries), HybridVectors.of(size, documents))
         words, vectors = None, None
         if method == "tfidf":
             words = unit_rows(tfidf(self.texts, least_texts=1)[0])
         elif method == "bert":
-            vectors = self._matrix(method, "first")
+            vectors = self._vector_matrix(method, "first")
         elif method == "bert-layernorm":
-            first = self._matrix(method, "first")
+            first = self._vector_matrix(method, "first")
             vectors = unit_length(first - first.mean(axis=1, keepdims=True))
         elif method == "default":
-            words = SHARE_OF_WORDS**0.5 * lexical.leading_stems(self.texts)
-            vectors = (1 - SHARE_OF_WORDS) ** 0.5 * half_whitened(self._matrix(method, "vector"))
+            words = LEXICAL_WEIGHT**0.5 * lexical.leading_stems(self.texts)
+            vectors = (1 - LEXICAL_WEIGHT) ** 0.5 * half_whiten(
+                self._vector_matrix(method, "vector")
+            )
         elif method != "random":
-            vectors = self._matrix(method, "vector")
-        side = Side.of(size, words, vectors)
+            vectors = self._vector_matrix(method, "vector")
+        both_sides = HybridVectors.of(size, words, vectors)
         return HybridIndex(
-            side, side, self._matrix(method, "spread") if method == "varct" else None
+            both_sides,
+            both_sides,
+            self._vector_matrix(method, "spread") if method == "varct" else None,
         )
 
-    def _matrix(self, method: str, column: str) -> NDArray[np.float64]:
-        """Zero for an item with no text."""
-        rows = tables.read(self.inputs.vectors[VECTORS[method]], ["item_id", column])
+    def _vector_matrix(self, method: str, column: str) -> NDArray[np.float64]:
+        """Return [items, width] vectors, with zeros for an item that has no text."""
+        rows = self._load_vectors(VECTORS[method], column)
         matrix = vectors_of(self.ids, rows, column).astype(np.float64)
         if not np.isfinite(matrix).all():
             raise InputError(
@@ -77,11 +104,12 @@ class ItemCorpus:
         return matrix
 
 
-def half_whitened(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Unit vectors in which what the whole catalog shares, such as "is a grocery", counts less.
+def half_whiten(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Centre and partly whiten vectors, and return them at unit length.
 
-    The catalog is taken to hold one more item for each dimension, spread evenly. So a small one,
-    whose few axes are its very topics, is left nearly as it is.
+    This damps the directions that the whole catalog shares, such as "is a grocery". The covariance
+    is shrunk towards the identity, as if there were one more item for each dimension. So a small
+    catalog, whose few principal axes are its real topics, changes little.
     """
     has_text, width = vectors.any(axis=1, keepdims=True), vectors.shape[1]
     count = has_text.sum() + width

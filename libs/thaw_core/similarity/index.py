@@ -1,4 +1,4 @@
-"""Every method's score for two items: a sparse product of words plus a dense product of vectors."""
+"""The index behind every method: a score is a sparse dot product plus a dense dot product."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +14,8 @@ _PAIRS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
-class Side:
-    """A row for each item of the catalog. Either part may have no column."""
+class HybridVectors:
+    """A sparse row of word weights and a dense vector for each item. Either may have no columns."""
 
     words: sparse.csr_array
     vectors: NDArray[np.float64]
@@ -32,10 +32,13 @@ class Side:
 
 @dataclass(frozen=True)
 class HybridIndex:
-    """Scores are rounded to float32, as in `thaw_core.ranking.scorers`, so that equal texts tie."""
+    """Score a source item against a candidate. The two roles may have different vectors.
 
-    source: Side
-    candidate: Side
+    Scores are rounded to float32, as in `thaw_core.ranking`, so that identical texts tie exactly.
+    """
+
+    source: HybridVectors
+    candidate: HybridVectors
     spreads: NDArray | None = None
     """The standard deviation of each vector's entries, where the encoder gives one."""
 
@@ -46,21 +49,21 @@ class HybridIndex:
     def _items_by_word(self) -> sparse.csr_array:
         return self.candidate.words.T.tocsr()
 
-    def scores(self, sources: NDArray) -> NDArray[np.float32]:
-        """[sources, catalog]"""
+    def score_all(self, sources: NDArray) -> NDArray[np.float32]:
+        """Return [sources, items] scores against the whole catalog."""
         scores = self.source.vectors[sources] @ self.candidate.vectors.T
         if self.source.words.nnz:
             scores += (self.source.words[sources] @ self._items_by_word).toarray()
         return scores.astype(np.float32)
 
-    def paired(self, sources: NDArray, candidates: NDArray) -> NDArray[np.float32]:
-        """Each source against its own row of candidates. NO_ITEM scores -inf."""
+    def score_pairs(self, sources: NDArray, candidates: NDArray) -> NDArray[np.float32]:
+        """Score each source against its own row of candidates. NO_ITEM scores -inf."""
         left, right = np.repeat(sources, candidates.shape[1]), candidates.ravel()
         scores = (self.source.words[left] * self.candidate.words[right]).sum(axis=1)
         for start in range(0, len(left), _PAIRS_AT_ONCE):
-            some = slice(start, start + _PAIRS_AT_ONCE)
-            scores[some] += np.vecdot(
-                self.source.vectors[left[some]], self.candidate.vectors[right[some]]
+            batch = slice(start, start + _PAIRS_AT_ONCE)
+            scores[batch] += np.vecdot(
+                self.source.vectors[left[batch]], self.candidate.vectors[right[batch]]
             )
         scores[right == NO_ITEM] = -np.inf
         return scores.reshape(candidates.shape).astype(np.float32)

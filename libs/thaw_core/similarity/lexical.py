@@ -1,4 +1,4 @@
-"""The weights of each text's words, for the methods that match words."""
+"""Sparse word weights for the lexical methods."""
 
 import re
 
@@ -15,22 +15,25 @@ _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 
 
 def bm25(texts: list[str]) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Each text as a query, which is its word counts, and as a document."""
+    """Return [texts, words] query and document matrices, whose product is the BM25 score."""
     counts, _ = word_counts(texts, least_texts=1)
-    having, lengths = texts_having(counts), counts.sum(axis=1)
+    document_frequency, lengths = texts_having(counts), counts.sum(axis=1)
     documents = np.count_nonzero(lengths)
-    rarity = np.log1p((documents - having + 0.5) / (having + 0.5))
-    relative = np.repeat(lengths * documents / max(1, lengths.sum()), np.diff(counts.indptr))
+    inverse_frequency = np.log1p(
+        (documents - document_frequency + 0.5) / (document_frequency + 0.5)
+    )
+    relative_length = np.repeat(lengths * documents / max(1, lengths.sum()), np.diff(counts.indptr))
     weights = counts.copy()
-    weights.data = rarity[counts.indices] * counts.data * (BM25_K1 + 1)
-    weights.data /= counts.data + BM25_K1 * (1 - BM25_B + BM25_B * relative)
+    weights.data = inverse_frequency[counts.indices] * counts.data * (BM25_K1 + 1)
+    weights.data /= counts.data + BM25_K1 * (1 - BM25_B + BM25_B * relative_length)
     return counts, weights
 
 
 def leading_stems(texts: list[str]) -> sparse.csr_array:
-    """Unit-length TF-IDF in which early words, which say what an item is, count most.
+    """Return unit-length TF-IDF rows of word stems, in which earlier words weigh more.
 
-    A stem is a word's first letters, which joins "cookie" and "cookies" in any language.
+    A text's first words usually say what the item is. A stem is a word's first five letters, which
+    matches "cookie" with "cookies" without knowing the language.
     """
     stems = [" ".join(stem for word in words(text) for stem in _stems(word)) for text in texts]
     weights, _ = word_counts(stems, least_texts=1, half_life=HALF_LIFE_WORDS)
@@ -39,6 +42,7 @@ def leading_stems(texts: list[str]) -> sparse.csr_array:
 
 
 def _stems(word: str) -> list[str]:
+    """Return a word's stem, or its character bigrams in a script that has no spaces."""
     if _UNSPACED.search(word):
         return [word[start : start + 2] for start in range(len(word) - 1)]
     return [word[:STEM_LETTERS]]

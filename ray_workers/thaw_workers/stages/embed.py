@@ -1,4 +1,4 @@
-"""Embed: a unit-length text vector for each item that has any text. None is computed twice."""
+"""Embed: compute a unit-length vector for each item that has text, reusing earlier vectors."""
 
 from functools import partial
 
@@ -22,6 +22,8 @@ TEXTS_PER_PART = 512
 
 
 class EmbedActor:
+    """Embed one part's texts with a sentence-transformers model, and write the part."""
+
     def __init__(self, settings: Embed, parts: Parts, device: str) -> None:
         from sentence_transformers import SentenceTransformer  # slow, and only actors need it
 
@@ -39,15 +41,15 @@ class EmbedActor:
 
 def run(tasks: list[EmbedTask]) -> None:
     for task in tasks:
-        items = _texts(task)
-        known = _known(task, items["key"])
-        found = positions_in(items["key"], known["key"])
-        kept = items.filter(found >= 0).append_column(
-            "vector", known["vector"].take(found[found >= 0])
+        items = _keyed_texts(task)
+        cached = _read_cached_vectors(task, items["key"])
+        positions = positions_in(items["key"], cached["key"])
+        reused = items.filter(positions >= 0).append_column(
+            "vector", cached["vector"].take(positions[positions >= 0])
         )
-        new = items.filter(found < 0)
+        new = items.filter(positions < 0)
         count, name = -(-len(new) // TEXTS_PER_PART), digest(new["key"].to_pylist())
-        # Finished parts are of use only while the same texts are missing.
+        # The folder is named for the missing texts: finished parts are valid only for those.
         parts = Parts(task.outputs.text_vectors, task.in_scratch(name))
         rows = np.split(np.arange(len(new)), range(TEXTS_PER_PART, len(new), TEXTS_PER_PART))
         jobs = [(n, new.take(rows[n])) for n in parts.missing(count)]
@@ -59,12 +61,13 @@ def run(tasks: list[EmbedTask]) -> None:
             for (_, part), _ in pool.map(task, jobs):
                 done += part["text"].nbytes
                 progress.report(task, done, total)
-        parts.write(count, kept)
-        progress.tell(task, f"Texts embedded: {len(new):,}. Known already: {len(kept):,}.")
+        parts.write(count, reused)
+        progress.tell(task, f"Texts embedded: {len(new):,}. Known already: {len(reused):,}.")
         parts.commit(count + 1)
 
 
-def _texts(task: EmbedTask) -> pa.Table:
+def _keyed_texts(task: EmbedTask) -> pa.Table:
+    """Return each item's text, with a cache key that hashes the text and the model's settings."""
     encoder = task.params.embed.model_dump()
     texts = texts_by_length(task.inputs.items.read())
     return pa.Table.from_pylist(
@@ -73,13 +76,13 @@ def _texts(task: EmbedTask) -> pa.Table:
     )
 
 
-def _known(task: EmbedTask, keys: pa.ChunkedArray) -> pa.Table:
-    """Vectors that this model gave to these texts before."""
-    found = TEXT_VECTORS.empty_table()
+def _read_cached_vectors(task: EmbedTask, keys: pa.ChunkedArray) -> pa.Table:
+    """Return the vectors that earlier runs stored under any of these keys."""
+    cached = TEXT_VECTORS.empty_table()
     for snapshot in filter(None, map(tables.latest, task.known_vectors)):
         if len(keys) and "key" in tables.dataset(snapshot).schema.names:
             rows = tables.read(snapshot, TEXT_VECTORS.names).cast(TEXT_VECTORS)
             rows = rows.filter(positions_in(rows["key"], keys) >= 0)
             keys = keys.filter(positions_in(keys, rows["key"]) < 0)
-            found = pa.concat_tables([found, rows])
-    return found
+            cached = pa.concat_tables([cached, rows])
+    return cached

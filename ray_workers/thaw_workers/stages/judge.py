@@ -1,4 +1,4 @@
-"""Judge: a preference for each pair, from the LLM alone and from the blend that it is part of."""
+"""Judge: label each pair with a preference, from the LLM alone and from the `default` blend."""
 
 from dataclasses import dataclass
 from itertools import combinations, groupby
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from thaw_core.data.schemas import PREFERENCES
-from thaw_core.llm.blend import TEXT_SIGNALS, TextSimilarity, typical_lists
+from thaw_core.llm.blend import TEXT_SIGNALS, TextSimilarity, sample_typical_histories
 from thaw_core.llm.judge import SIGNALS, Histories, JudgeQuery, PairwiseJudge
 from thaw_core.settings import QUERIES_PER_BATCH
 from thaw_core.stages import progress
@@ -19,39 +19,42 @@ from thaw_core.stages.specs.training import JudgeTask
 from thaw_core.stages.tables import PairsTable
 from thaw_core.store.catalog import read_catalog
 from thaw_core.store.metadata import read_metadata
-from thaw_workers.replicas import Replicas
+from thaw_workers.replicas import JudgeReplicas
 
 
 @dataclass(frozen=True)
-class Labeller:
-    """Runs on a replica. It writes each batch's preferences, and counts the unanswered pairs."""
+class PairLabeller:
+    """Label batches of pairs on a replica, writing one part for each batch."""
 
     pairs: PairsTable
     parts: Parts
-    typical: Histories
+    typical_histories: Histories
     similarity: TextSimilarity
     weights: NDArray
 
-    def __call__(self, asker: PairwiseJudge, batches: list[int]) -> int:
-        mine = pc.field("batch").isin(batches)
-        rows = self.pairs.read(where=mine).sort_by("key").to_pylist()
+    def __call__(self, pairwise_judge: PairwiseJudge, batches: list[int]) -> int:
+        """Write these batches' preferences, and return the number of unanswered pairs."""
+        in_batches = pc.field("batch").isin(batches)
+        rows = self.pairs.read(where=in_batches).sort_by("key").to_pylist()
         queries = [
             JudgeQuery(row["history_titles"], titles, list(combinations(range(len(titles)), 2)))
             for row in rows
             for titles in [row["candidate_titles"]]
         ]
         labelled: dict[int, list[dict[str, object]]] = {batch: [] for batch in batches}
-        verdicts = asker.verdicts(queries, self.typical)
-        for row, query, found in zip(rows, queries, verdicts, strict=True):
+        verdicts = pairwise_judge.compare(queries, self.typical_histories)
+        for row, query, verdict in zip(rows, queries, verdicts, strict=True):
             items = row["candidates"]
-            gaps = self.similarity.gaps(row["history"], items, query.pairs)
-            blended = np.hstack([found.signals, gaps]) @ self.weights
+            margins = self.similarity.margins(row["history"], items, query.pairs)
+            blended = np.hstack([verdict.signals, margins]) @ self.weights
             labelled[row["batch"]] += [
                 row
                 | {"item_a": items[a], "item_b": items[b]}
-                | {"probability": expit(alone), "blended": expit(mixed)}
-                for (a, b), alone, mixed in zip(query.pairs, found.log_odds, blended, strict=True)
-                if not np.isnan(mixed)
+                | {"probability": expit(llm_odds), "blended": expit(blended_odds)}
+                for (a, b), llm_odds, blended_odds in zip(
+                    query.pairs, verdict.log_odds, blended, strict=True
+                )
+                if not np.isnan(blended_odds)
             ]
         for batch, pairs in labelled.items():
             self.parts.write(batch, pa.Table.from_pylist(pairs, PREFERENCES))
@@ -60,41 +63,40 @@ class Labeller:
 
 def run(tasks: list[JudgeTask]) -> None:
     for settings, group in groupby(tasks, lambda task: task.params.judge):
-        alike = list(group)
-        with Replicas(alike[0], settings) as replicas:
-            for task in alike:
-                _judge(task, replicas)
+        same_judge = list(group)
+        with JudgeReplicas(same_judge[0], settings) as replicas:
+            for task in same_judge:
+                _label_pairs(task, replicas)
 
 
-def _judge(task: JudgeTask, replicas: Replicas) -> None:
-    parts, (count, titles) = (
-        Parts(task.outputs.preferences, task.in_scratch("preferences")),
-        _survey(task),
-    )
+def _label_pairs(task: JudgeTask, replicas: JudgeReplicas) -> None:
+    parts = Parts(task.outputs.preferences, task.in_scratch("preferences"))
+    count, titles = _scan_pairs(task)
     reason = _reason_to_skip(task)
     if count and reason:
         progress.tell(task, reason)
     elif missing := parts.missing(count):
         catalog, judge = read_catalog(task.inputs.catalog, task.inputs.text_vectors), replicas.judge
         weights = {r["signal"]: r["weight"] for r in task.inputs.blend.read().to_pylist()}
-        labeller = Labeller(
+        labeller = PairLabeller(
             task.inputs.pairs,
             parts,
-            typical_lists(catalog),
+            sample_typical_histories(catalog),
             TextSimilarity(catalog),
             np.array([weights[name] for name in (*SIGNALS[judge.asking], *TEXT_SIGNALS)]),
         )
-        replicas.baselines(task, titles, labeller.typical)
+        replicas.score_baselines(task, titles, labeller.typical_histories)
         size = replicas.queries_per_job // QUERIES_PER_BATCH
         jobs = [missing[start : start + size] for start in range(0, len(missing), size)]
         unanswered = sum(replicas.map(task, labeller, jobs, "pairs"))
-        progress.tell(task, replicas.bill())
+        progress.tell(task, replicas.usage())
         if unanswered:
             progress.tell(task, f"Pairs left out, for want of an answer: {unanswered:,}")
     parts.commit(0 if reason else count)
 
 
 def _reason_to_skip(task: JudgeTask) -> str | None:
+    """Return why no pair should be judged, as a message for the user, or None."""
     if task.inputs.chosen and not read_metadata(task.inputs.chosen).choice.preference_weight:
         return "Judging is skipped, since validation gave the preferences no weight."
     audited = task.inputs.audit.read(where=pc.field("judge") == "llm")
@@ -106,8 +108,8 @@ def _reason_to_skip(task: JudgeTask) -> str | None:
     return None
 
 
-def _survey(task: JudgeTask) -> tuple[int, list[str]]:
-    """The number of batches, and the distinct titles of the candidates."""
+def _scan_pairs(task: JudgeTask) -> tuple[int, list[str]]:
+    """Return the number of batches, and the candidates' distinct titles."""
     count, titles = 0, set()
     pairs = task.inputs.pairs.dataset()
     for rows in pairs.to_batches(columns=["batch", "candidate_titles"]):

@@ -1,6 +1,6 @@
+import pyarrow as pa
 import pytest
-from making import stored
-from shelves import TITLES, shelf_of
+from corpora import TITLES, make_corpus
 
 from thaw.config import parse_assignments, settings_from
 from thaw_core.errors import InputError
@@ -23,9 +23,8 @@ def test_an_empty_backbone_is_refused():
         settings_from(parse_assignments(["backbone.model="]))
 
 
-def test_vectors_of_a_diverged_tuning_give_no_lists(tmp_path):
-    shelf = shelf_of(tmp_path)
+def test_vectors_of_a_diverged_tuning_give_no_lists():
     rows = {"item_id": list(TITLES), "vector": [[float("nan"), 1.0]] * len(TITLES)}
-    shelf.inputs["ct"] = stored(tmp_path / "diverged", rows)
+    corpus = make_corpus(vectors=pa.table(rows))
     with pytest.raises(InputError, match=r"lower tune\.learning_rate"):
-        shelf.space("ct")
+        corpus.build_index("ct")

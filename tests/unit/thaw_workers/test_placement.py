@@ -9,6 +9,7 @@ from making import make_task
 from thaw_core.errors import InputError
 from thaw_core.hardware.devices import Gpu
 from thaw_core.settings import Judge, Resources
+from thaw_core.stages.specs.similarity import SummaryTask
 from thaw_workers import placement, replicas
 from thaw_workers.placement import place_actors, place_workers
 
@@ -18,7 +19,7 @@ ON_GPUS = Resources(use_gpus=True)
 
 @pytest.fixture
 def cluster(monkeypatch):
-    """Takes each node's cores and GPUs."""
+    """Return a function that fakes a cluster, given each node's cores and GPUs."""
 
     def make(*nodes):
         listed = [
@@ -64,8 +65,8 @@ def test_more_workers_than_a_machine_can_hold_are_refused(cluster):
 )
 def test_the_judge_gets_a_number_type_that_all_gpus_have(cluster, tmp_path, others, dtype):
     cluster(*([(8, [A100]), (8, others)] if others else [(8, [])]))
-    task = make_task(tmp_path, resources=ON_GPUS)
-    assert replicas.Replicas(task, Judge(engine="vllm")).judge.dtype == dtype
+    task = make_task(tmp_path, SummaryTask, resources=ON_GPUS)
+    assert replicas.JudgeReplicas(task, Judge(engine="vllm")).judge.dtype == dtype
 
 
 def test_a_judge_that_does_not_fit_says_what_to_change(tmp_path, monkeypatch):
@@ -75,4 +76,6 @@ def test_a_judge_that_does_not_fit_says_what_to_change(tmp_path, monkeypatch):
     monkeypatch.setattr(replicas, "ray", SimpleNamespace(get=lambda work: work))
     replica = replicas._Replica(str(tmp_path), Judge(), start)
     with pytest.raises(InputError, match=r"does not fit.*smaller model"):
-        replica((1, lambda asker, titles: asker.baselines(titles, []), ["Tent"]))
+        replica(
+            (1, lambda pairwise_judge, titles: pairwise_judge.score_baselines(titles, []), ["Tent"])
+        )

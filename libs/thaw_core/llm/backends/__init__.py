@@ -1,1 +1,1 @@
-"""The ways to run an LLM: transformers, vLLM, or an OpenAI-compatible server."""
+"""LLM backends: transformers, vLLM, and OpenAI-compatible servers."""

@@ -1,8 +1,7 @@
-"""What an LLM engine provides. Each is a module here, `on_NAME`, with an `LLMBackend` class."""
+"""The interface of an LLM backend, and the function that starts one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Protocol
 
 from thaw_core.settings import Judge, Resources
@@ -12,43 +11,71 @@ LETTERS = ("A", "B")
 
 @dataclass(frozen=True)
 class Prompt:
-    """Plain text, and the endings that it is scored with. An engine may share work among them."""
+    """A text and the continuations to score after it. A backend may read the text only once."""
 
     text: str
-    endings: Sequence[str]
+    continuations: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A backend's scores for one prompt, or for one group of messages."""
+
     values: list[list[float]]
-    """For each ending or message. An empty list is no answer."""
+    """A list for each continuation or message. It is empty if there was no answer."""
     tokens: int
-    """What the engine had to read."""
+    """The number of tokens that the backend had to read."""
 
 
 class LLMBackend(Protocol):
+    """A language model that scores text. It never generates any."""
+
     @property
-    def context(self) -> int:
-        """The most tokens of text in a message, or in a prompt and one ending."""
+    def max_prompt_tokens(self) -> int:
+        """The token limit for a message, or for a prompt plus one continuation."""
 
-    def count(self, text: str) -> int:
-        """The tokens in a text."""
+    def count_tokens(self, text: str) -> int:
+        """Return the number of tokens in a text."""
 
-    def cut(self, text: str, tokens: int) -> str:
-        """The start of a text, within this many tokens."""
+    def truncate(self, text: str, tokens: int) -> str:
+        """Return the start of a text, of at most this many tokens."""
 
-    def likelihoods(self, prompts: Sequence[Prompt]) -> list[Reply]:
-        """The log-probability of each token of each ending, as the continuation of a document."""
+    def score_continuations(self, prompts: Sequence[Prompt]) -> list[Reply]:
+        """Return the log-probability of each token of each continuation, with no chat template."""
 
-    def letter_odds(self, groups: Sequence[Sequence[str]]) -> list[Reply]:
-        """[log P(A) - log P(B)] in answer to each chat message. Those of a group begin alike."""
+    def score_choices(self, groups: Sequence[Sequence[str]]) -> list[Reply]:
+        """Return [log P(A) - log P(B)] for the first token of the answer to each chat message.
+
+        The messages of a group share a prefix, which a backend may read only once.
+        """
 
 
-def start_engine(judge: Judge, resources: Resources, gpus: int = 0) -> LLMBackend:
-    """`judge` has its engine and dtype settled; see `thaw.runtime.hub.pinned`."""
-    module, name = {
-        "transformers": ("hf", "TransformersBackend"),
-        "vllm": ("vllm", "VLLMBackend"),
-        "server": ("server", "OpenAIBackend"),
-    }[judge.engine]
-    return getattr(import_module(f"thaw_core.llm.backends.{module}"), name)(judge, resources, gpus)
+def start_backend(judge: Judge, resources: Resources, gpus: int = 0) -> LLMBackend:
+    """Load the model, or prepare the client of its server.
+
+    Only the chosen backend is imported: vLLM is optional, and transformers is slow to import.
+
+    Args:
+        judge: Settings whose `engine` and `dtype` are resolved; see `thaw.runtime.hub`.
+        resources: The limits on requests to a server.
+        gpus: How many GPUs a local model uses. With 0 it runs on the CPU.
+
+    Raises:
+        InputError: The model or the server's key cannot be used.
+        ValueError: `judge.engine` is still `auto`.
+    """
+    match judge.engine:
+        case "transformers":
+            from thaw_core.llm.backends.hf import TransformersBackend
+
+            return TransformersBackend(judge, gpus)
+        case "vllm":
+            from thaw_core.llm.backends.vllm import VLLMBackend
+
+            return VLLMBackend(judge, gpus)
+        case "server":
+            from thaw_core.llm.backends.server import OpenAIBackend
+
+            return OpenAIBackend(judge, resources)
+        case "auto":
+            raise ValueError("judge.engine must be resolved before its backend is started.")

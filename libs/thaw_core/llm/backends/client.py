@@ -1,4 +1,4 @@
-"""HTTP for the server engine: the key, retries, and what each failure means."""
+"""The server backend's HTTP client: authentication, retries and errors."""
 
 import os
 import re
@@ -14,21 +14,23 @@ from thaw_core.settings import Resources
 KEY_VARIABLE = "THAW_API_KEY"
 BACKOFF_SECONDS = 0.5
 MAX_RETRY_AFTER_SECONDS = 600
-_BUSY = (408, 429, *range(500, 600))
-_WRONG_SETUP = (401, 403, 404, 405)
+_RETRIED_STATUSES = (408, 429, *range(500, 600))
+_MISCONFIGURED_STATUSES = (401, 403, 404, 405)
 
 
-class Refused(Exception):
-    """The server gave no answer to one request. It may be the prompt's fault."""
+class RequestRefused(Exception):
+    """The server did not answer one request, possibly because of its prompt."""
 
 
-class Unavailable(Refused):
+class ServerUnavailable(RequestRefused):
     """The server could not be reached, or stayed busy."""
 
 
 class LenientRetry(Retry):
+    """A retry policy that tolerates any Retry-After header."""
+
     def parse_retry_after(self, retry_after: str) -> float:
-        """Also take fractions of a second. An unreadable header leaves the usual back-off."""
+        """Accept fractions of a second too. An unreadable header gives the usual back-off."""
         is_number = re.fullmatch(r"\s*[0-9]*\.?[0-9]+\s*", retry_after)
         try:
             seconds = float(retry_after) if is_number else super().parse_retry_after(retry_after)
@@ -37,7 +39,7 @@ class LenientRetry(Retry):
         return min(seconds, MAX_RETRY_AFTER_SECONDS)
 
 
-class Client:
+class ServerClient:
     def __init__(self, url: str, resources: Resources) -> None:
         self.url, self.timeout = url, resources.server_timeout
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
@@ -45,18 +47,24 @@ class Client:
             raise InputError(f"{KEY_VARIABLE} holds a character that no key has: set it again.")
         retry = LenientRetry(
             total=resources.server_retries,
-            status_forcelist=_BUSY,
+            status_forcelist=_RETRIED_STATUSES,
             allowed_methods=None,
             backoff_factor=BACKOFF_SECONDS,
             backoff_jitter=BACKOFF_SECONDS,
             raise_on_status=False,
         )
         self._session = requests.Session()
-        self._session.auth = self._sign
+        self._session.auth = self._authorize
         self._session.mount(url, HTTPAdapter(1, resources.server_requests, retry))
 
     def post(self, path: str, request: dict[str, Any]) -> Any:
-        """The JSON of the answer. Raises `Refused`, or `InputError` for a wrong URL or key."""
+        """Post a JSON request, with retries, and return the parsed response.
+
+        Raises:
+            ServerUnavailable: The server is unreachable, or still busy after the retries.
+            RequestRefused: The server rejected this request, or its response is not JSON.
+            InputError: The URL, the model name or the key is wrong.
+        """
         try:
             response = self._session.post(
                 f"{self.url}/{path}", json=request, timeout=self.timeout, allow_redirects=False
@@ -64,23 +72,25 @@ class Client:
             if response.status_code == 200:
                 return response.json()
         except requests.JSONDecodeError:
-            raise Refused("its answer is not JSON") from None
+            raise RequestRefused("its answer is not JSON") from None
         except requests.RequestException as error:
             cause = getattr(error.args[0], "reason", error) if error.args else error
-            raise Unavailable(self._quote(str(cause))) from None
-        said = f"HTTP {response.status_code} {self._quote(response.text)}"
-        if response.status_code in _WRONG_SETUP or response.is_redirect:
+            raise ServerUnavailable(self._redact(str(cause))) from None
+        description = f"HTTP {response.status_code} {self._redact(response.text)}"
+        if response.status_code in _MISCONFIGURED_STATUSES or response.is_redirect:
             raise InputError(
-                f"{self.url}/{path} answered {said}: check judge.url, judge.model and "
+                f"{self.url}/{path} answered {description}: check judge.url, judge.model and "
                 f"the key in {KEY_VARIABLE}."
             )
-        raise (Unavailable if response.status_code in _BUSY else Refused)(said)
+        raise (ServerUnavailable if response.status_code in _RETRIED_STATUSES else RequestRefused)(
+            description
+        )
 
-    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._key:
             request.headers["Authorization"] = f"Bearer {self._key}"
         return request
 
-    def _quote(self, text: str) -> str:
-        """A server's words, on one line. It may have repeated the key."""
+    def _redact(self, text: str) -> str:
+        """Shorten a server's message to one line, and hide the key if the server repeated it."""
         return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:200]

@@ -1,4 +1,4 @@
-"""The judge on vLLM, which batches all the prompts of a call by itself."""
+"""The vLLM backend. vLLM batches all the prompts of a call itself."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,19 +6,21 @@ from typing import Any
 from vllm import LLM, SamplingParams
 
 from thaw_core.llm.backends.base import Prompt, Reply
-from thaw_core.llm.backends.tokens import Tokenizing, Tokens
-from thaw_core.settings import Judge, Resources
+from thaw_core.llm.backends.tokens import LocalBackend, Tokens
+from thaw_core.settings import Judge
 
 
-class VLLMBackend(Tokenizing):
-    def __init__(self, judge: Judge, resources: Resources, gpus: int) -> None:
+class VLLMBackend(LocalBackend):
+    """An `LLMBackend` that runs vLLM in this process, with tensor parallelism over `gpus`."""
+
+    def __init__(self, judge: Judge, gpus: int) -> None:
         super().__init__(judge)
         options = {
             "revision": judge.revision,
             "dtype": judge.dtype,
             "tensor_parallel_size": max(1, gpus),
             "enable_prefix_caching": True,
-            # vLLM refuses to start unless a prompt of the model's whole context would fit.
+            # By default vLLM starts only if the model's whole context fits in memory.
             "max_model_len": judge.prompt_tokens + 1,
             "generation_config": "vllm",
             # Ray has already placed this actor on its GPUs.
@@ -27,22 +29,25 @@ class VLLMBackend(Tokenizing):
         self.llm = LLM(judge.model, **options | judge.vllm_options)
         self.limit = self.llm.model_config.max_model_len - 1
 
-    def likelihoods(self, prompts: Sequence[Prompt]) -> list[Reply]:
-        documents = [self.document(prompt) for prompt in prompts]
-        sequences = [[start + ending for ending in endings] for start, endings in documents]
+    def score_continuations(self, prompts: Sequence[Prompt]) -> list[Reply]:
+        documents = [self.encode_document(prompt) for prompt in prompts]
+        sequences = [
+            [start + continuation for continuation in continuations]
+            for start, continuations in documents
+        ]
         outputs = self._generate(sequences, SamplingParams(max_tokens=1, prompt_logprobs=0))
 
         def value(output: Any, start: int) -> list[float]:
             scored = zip(output.prompt_token_ids, output.prompt_logprobs, strict=True)
-            return [found[token].logprob for token, found in list(scored)[start:]]
+            return [logprobs[token].logprob for token, logprobs in list(scored)[start:]]
 
         return [
-            Reply([value(o, len(start)) if o else [] for o in group], _tokens(group))
+            Reply([value(o, len(start)) if o else [] for o in group], _count_uncached_tokens(group))
             for (start, _), group in zip(documents, outputs, strict=True)
         ]
 
-    def letter_odds(self, groups: Sequence[Sequence[str]]) -> list[Reply]:
-        # The likeliest tokens need not include the letters, so they are asked for by name.
+    def score_choices(self, groups: Sequence[Sequence[str]]) -> list[Reply]:
+        # The top tokens may not include the letters, so request those by token id.
         sampling = SamplingParams(max_tokens=1, logprob_token_ids=self.letters)
 
         def value(output: Any) -> list[float]:
@@ -50,12 +55,17 @@ class VLLMBackend(Tokenizing):
             return [a - b]
 
         return [
-            Reply([value(output) if output else [] for output in group], _tokens(group))
-            for group in self._generate(list(map(self.chats, groups)), sampling)
+            Reply(
+                [value(output) if output else [] for output in group], _count_uncached_tokens(group)
+            )
+            for group in self._generate(list(map(self.encode_chats, groups)), sampling)
         ]
 
     def _generate(self, groups: list[list[Tokens]], sampling: Any) -> list[list[Any]]:
-        """An output for each sequence, or None for one that would make vLLM refuse them all."""
+        """Return an output for each sequence, or None for one that is too long.
+
+        Overlong sequences are not sent, because one of them makes vLLM reject the whole call.
+        """
         fitting = [tokens for group in groups for tokens in group if len(tokens) <= self.limit]
         requests = [{"prompt_token_ids": tokens} for tokens in fitting]
         outputs = iter(self.llm.generate(requests, sampling, use_tqdm=False))
@@ -65,5 +75,5 @@ class VLLMBackend(Tokenizing):
         ]
 
 
-def _tokens(outputs: list[Any]) -> int:
+def _count_uncached_tokens(outputs: list[Any]) -> int:
     return sum(len(o.prompt_token_ids) - (o.num_cached_tokens or 0) for o in outputs if o)

@@ -1,4 +1,4 @@
-"""The review page under slips of the hand, a second tab, a bad connection and a small screen."""
+"""The review page with accidental input, a second tab, a bad connection and a small screen."""
 
 import socket
 from threading import Thread
@@ -6,13 +6,13 @@ from threading import Thread
 import pytest
 import uvicorn
 from browsing import PHONE, answer, chromium, expect_done, open_review, overflows, read
+from corpora import TITLES, make_review_workspace
 from playwright.sync_api import expect
-from shelves import TITLES, reviewable
 
 from thaw.annotation.queue import AnnotationQueue
-from thaw.annotation.server import application
+from thaw.annotation.server import create_app
 from thaw.annotation.store import VoteStore
-from thaw.stages.propose import proposed
+from thaw.stages.propose import read_review_tasks
 
 IDS = {title: name for name, title in TITLES.items()}
 DESCRIPTIONS = {name: f"<b>About {name}</b> {'x' * 80} {'and more ' * 500}" for name in TITLES}
@@ -26,7 +26,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
-    return reviewable(tmp_path_factory.mktemp("shop"), descriptions=DESCRIPTIONS)
+    return make_review_workspace(tmp_path_factory.mktemp("shop"), descriptions=DESCRIPTIONS)
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def store(workspace):
 
 @pytest.fixture
 def url(workspace, store, browser, tmp_path):
-    app = application(AnnotationQueue(proposed(workspace), store, 3, tmp_path))
+    app = create_app(AnnotationQueue(read_review_tasks(workspace), store, 3, tmp_path))
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := Thread(target=server.run, args=([listener],))).start()
@@ -52,7 +52,7 @@ def url(workspace, store, browser, tmp_path):
 
 @pytest.fixture
 def page(browser, url):
-    """It counts its requests as it makes them, so that a test need not wait to see none."""
+    """The page, with its requests recorded in `sent`, so a test can assert none without waiting."""
     page = open_review(browser, url, "Tabber", viewport=PHONE)
     page.evaluate("""() => {
         const real = fetch;

@@ -1,4 +1,4 @@
-"""The engines that need no installation, with the real default judge."""
+"""The transformers and server backends, with the real default judge."""
 
 import pytest
 import torch
@@ -7,22 +7,22 @@ from mock_server import chat_body, completion_body, serving
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from thaw_core.errors import InputError
-from thaw_core.llm.backends.base import Prompt, start_engine
+from thaw_core.llm.backends.base import Prompt, start_backend
 from thaw_core.settings import Judge, Resources
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
 
-def on_transformers(folder):
+def start_transformers(folder):
     judge = Judge(model=str(folder), engine="transformers", dtype="float32")
-    return start_engine(judge, Resources())
+    return start_backend(judge, Resources())
 
 
 class TestTransformers(LocalContract):
     @pytest.fixture(scope="class")
     @classmethod
-    def engine(cls, judge_folder):
-        return on_transformers(judge_folder)
+    def backend(cls, judge_folder):
+        return start_transformers(judge_folder)
 
 
 class TestServer(Contract):
@@ -30,7 +30,7 @@ class TestServer(Contract):
 
     @pytest.fixture(scope="class")
     @classmethod
-    def engine(cls, plain):
+    def backend(cls, plain):
         def answer(path, request):
             if path.endswith("chat/completions"):
                 values, tokens = plain.answer(request["messages"][0]["content"]).topk(20)
@@ -38,10 +38,12 @@ class TestServer(Contract):
                 return 200, chat_body(dict(zip(words, values.tolist(), strict=True)))
             if len(request["prompt"]) > 9000:
                 return 400, {"error": "too long"}
-            return 200, completion_body(plain.likelihoods(request["prompt"]))
+            return 200, completion_body(plain.token_logprobs(request["prompt"]))
 
         with serving(answer) as server:
-            yield start_engine(Judge(engine="server", url=server.url), Resources(server_requests=1))
+            yield start_backend(
+                Judge(engine="server", url=server.url), Resources(server_requests=1)
+            )
 
 
 def tiny_model(folder, judge_folder, kind, **more):
@@ -62,15 +64,15 @@ def tiny_model(folder, judge_folder, kind, **more):
     ("kind", "more"), [("smollm3", {}), ("qwen3", {}), ("gemma2", {"final_logit_softcapping": 2.0})]
 )
 def test_other_architectures_score_as_in_a_plain_pass(kind, more, tmp_path, judge_folder):
-    model, engine = tiny_model(tmp_path, judge_folder, kind, **more), on_transformers(tmp_path)
+    model, backend = tiny_model(tmp_path, judge_folder, kind, **more), start_transformers(tmp_path)
     prompt = Prompt("I bought:", [" milk and eggs", " a red tent"])
-    start, (_, ending) = engine.document(prompt)
-    plain = model(torch.tensor([start + ending])).logits[0, len(start) - 1 :].log_softmax(-1)
-    expected = plain[range(len(ending)), ending].tolist()
-    assert engine.likelihoods([prompt])[0].values[1] == pytest.approx(expected, abs=1e-3)
+    start, (_, continuation) = backend.encode_document(prompt)
+    plain = model(torch.tensor([start + continuation])).logits[0, len(start) - 1 :].log_softmax(-1)
+    expected = plain[range(len(continuation)), continuation].tolist()
+    assert backend.score_continuations([prompt])[0].values[1] == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_model_that_would_mix_the_endings_up_is_refused(tmp_path, judge_folder):
+def test_a_model_that_would_mix_the_continuations_up_is_refused(tmp_path, judge_folder):
     tiny_model(tmp_path, judge_folder, "lfm2", layer_types=["conv", "full_attention"])
     with pytest.raises(InputError, match="does not keep the endings of one pass apart"):
-        on_transformers(tmp_path)
+        start_transformers(tmp_path)

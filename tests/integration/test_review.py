@@ -10,15 +10,13 @@ import psutil
 import pytest
 import requests
 from browsing import answer, chromium, expect_done, open_review, read
+from corpora import TITLES, make_review_workspace
 from matplotlib.image import imsave
 from mock_server import serving
 from playwright.sync_api import expect
-from shelves import TITLES, reviewable
 
 import thaw
-from thaw.annotation.queue import AnnotationQueue
 from thaw.annotation.store import VoteStore
-from thaw.stages.propose import proposed
 from thaw_core.errors import InputError
 
 HOSTILE = {name: f"<script>window.ran=1</script><b>{title}" for name, title in TITLES.items()}
@@ -36,7 +34,7 @@ def workspace(tmp_path):
     for path in (tmp_path / "shop/picture.png", tmp_path / "outside.png"):
         imsave(path, [[0, 1, 2]])
     images = {name: "picture.png" if "tent" in name else "../outside.png" for name in TITLES}
-    return reviewable(tmp_path / "shop", HOSTILE, images)
+    return make_review_workspace(tmp_path / "shop", HOSTILE, images)
 
 
 @pytest.fixture
@@ -180,9 +178,3 @@ def test_reviewers_at_once_are_blind_and_share_out_the_tasks(start, workspace):
     assert all(bool(image) == ("tent" in title) for title, image in pictures.items())
     image = next(filter(None, pictures.values()))
     assert requests.get(f"{server.url}/{image}", timeout=30).content.startswith(b"\x89PNG")
-
-
-def test_a_web_address_is_never_read_as_a_file(tmp_path):
-    tasks = proposed(reviewable(tmp_path, images=dict.fromkeys(TITLES, "http://../items.csv")))
-    desk = AnnotationQueue(tasks, None, 1, tmp_path)
-    assert desk.picture(next(iter(desk.tasks)), 0) is None

@@ -5,9 +5,9 @@ import json
 
 import pandas as pd
 import pytest
+from corpora import TITLES, item_rows, make_review_workspace
 from liquid import Environment
 from making import make_task, outputs_of, rows_of, stored
-from shelves import TITLES, item_rows, reviewable
 
 import thaw
 from thaw.annotation import reading
@@ -16,6 +16,7 @@ from thaw.stages import judgments
 from thaw_core.errors import InputError
 from thaw_core.io import tables
 from thaw_core.stages import progress
+from thaw_core.stages.specs.preparing import JudgmentsTask
 
 IDS = ("007", "7", "8", "NA")
 ROWS = [
@@ -32,8 +33,7 @@ def judge(tmp_path):
     def run(path, ids=IDS):
         items = stored(tmp_path / "items", item_rows(dict.fromkeys(ids, "a title")))
         params = JudgmentsFile.at(path).model_dump() | {"max_rejected": 0.05}
-        outputs = "judgments votes rejected_votes reviewers"
-        task = make_task(tmp_path / "task", "judgments", params, {"items": items}, outputs)
+        task = make_task(tmp_path / "task", JudgmentsTask, params, {"items": items})
         judgments.run(task, None)
         return outputs_of(task) | {"told": progress.told(task)}
 
@@ -126,7 +126,9 @@ def job(tmp_path):
         name: f"<script>{title}</script> {{{{ 6 | times: 7 }}}}" for name, title in TITLES.items()
     }
     images = dict.fromkeys(TITLES, 'https://pictures.invalid/a.png" onload="x')
-    workspace = reviewable(tmp_path, titles, images, descriptions=dict.fromkeys(TITLES, "<u>Fine"))
+    workspace = make_review_workspace(
+        tmp_path, titles, images, descriptions=dict.fromkeys(TITLES, "<u>Fine")
+    )
     manifest, template = thaw.crowd(workspace.path, tmp_path / "crowd")
     lines = [json.loads(line) for line in manifest.read_text().splitlines()]
 

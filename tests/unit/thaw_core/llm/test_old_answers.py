@@ -1,10 +1,10 @@
-"""Answers as thaw 0.3.1 stored them are found again, unless they meant nothing."""
+"""Responses that thaw 0.3.1 cached are still used, unless they are meaningless."""
 
 import pytest
 from mock_server import serving
 
 from thaw_core.llm import cache
-from thaw_core.llm.backends.base import start_engine
+from thaw_core.llm.backends.base import start_backend
 from thaw_core.llm.cache import CachedResponse, ResponseCache, identity
 from thaw_core.llm.judge import SPOT_CHECKS, JudgeQuery, PairwiseJudge
 from thaw_core.settings import Judge, Resources
@@ -52,9 +52,9 @@ def test_old_letter_odds_are_kept_only_if_the_model_repeats_some(tmp_path, old, 
         for expected in requests:
             cache.commit(stored.path)
             server.requests.clear()
-            asker = PairwiseJudge(
-                ResponseCache(stored.path, judge), lambda: start_engine(judge, Resources())
+            pairwise_judge = PairwiseJudge(
+                ResponseCache(stored.path, judge), lambda: start_backend(judge, Resources())
             )
-            found = asker.verdicts(QUERIES, [])
+            found = pairwise_judge.compare(QUERIES, [])
             assert {answer.value for each in found for answer in each.answers} == {2}
             assert len(server.requests) == expected

@@ -1,4 +1,4 @@
-"""The server engine, when things go wrong."""
+"""The server backend, when things go wrong."""
 
 import math
 from types import SimpleNamespace
@@ -10,6 +10,7 @@ from mock_server import by_shared_words, chat_body, completion_body, serving
 from thaw_core.errors import InputError, StageError
 from thaw_core.llm.backends import client
 from thaw_core.llm.backends.base import Prompt
+from thaw_core.llm.backends.server import OpenAIBackend
 from thaw_core.settings import Judge, Resources
 
 PROMPT = Prompt("red tent", [" red stove"])
@@ -22,9 +23,9 @@ def quick(monkeypatch):
     monkeypatch.setenv("THAW_API_KEY", KEY + "\n")
 
 
-def engine(server, options=None, asking="choice", **resources):
+def make_backend(server, options=None, asking="choice", **resources):
     judge = Judge(url=server.url, asking=asking, server_options=options or {})
-    return server.OpenAIBackend(judge, Resources(**resources), 0)
+    return OpenAIBackend(judge, Resources(**resources))
 
 
 def test_a_busy_server_is_asked_again():
@@ -34,7 +35,7 @@ def test_a_busy_server_is_asked_again():
         return (status, {}) if (status := next(statuses, None)) else by_shared_words(path, request)
 
     with serving(answer) as server:
-        assert engine(server).likelihoods([PROMPT])[0].values == [[-0.1, -5]]
+        assert make_backend(server).score_continuations([PROMPT])[0].values == [[-0.1, -5]]
     assert len(server.requests) == 2 + 3
     assert server.keys == {f"Bearer {KEY}"}
 
@@ -42,7 +43,7 @@ def test_a_busy_server_is_asked_again():
 def test_open_requests_are_bounded():
     with serving() as server:
         server.delay = 0.03
-        engine(server, server_requests=3).likelihoods([PROMPT] * 12)
+        make_backend(server, server_requests=3).score_continuations([PROMPT] * 12)
     assert server.most_open == 3
 
 
@@ -52,23 +53,23 @@ def test_one_bad_prompt_goes_unanswered(status):
         return (status, {}) if "poison" in request["prompt"] else by_shared_words(path, request)
 
     with serving(answer) as server:
-        (reply,) = engine(server).likelihoods([Prompt("a", [" poison", " a"])])
+        (reply,) = make_backend(server).score_continuations([Prompt("a", [" poison", " a"])])
     assert reply.values == [[], [-0.1]]
 
 
 def test_a_dead_server_ends_the_job_with_its_cause():
     with serving() as server:
-        dead = engine(server)
+        dead = make_backend(server)
     with pytest.raises(StageError, match=r"is down: .*refused"):
-        dead.likelihoods([PROMPT] * 50)
+        dead.score_continuations([PROMPT] * 50)
 
 
 def test_a_server_that_hangs_is_given_up_on_early():
     with serving() as server:
         server.delay = 0.3
-        slow = engine(server, server_timeout=0.05, server_retries=1, server_requests=1)
+        slow = make_backend(server, server_timeout=0.05, server_retries=1, server_requests=1)
         with pytest.raises(StageError, match="timed out"):
-            slow.likelihoods([PROMPT] * 50)
+            slow.score_continuations([PROMPT] * 50)
     assert len(server.requests) == 4
 
 
@@ -78,7 +79,7 @@ def test_a_key_that_the_server_repeats_is_in_no_message(status):
         serving(lambda *_: (status, {"error": f"bad key {KEY}"})) as server,
         pytest.raises((InputError, StageError), match=rf"HTTP {status}.*bad key \[key\]") as error,
     ):
-        engine(server).likelihoods([PROMPT])
+        make_backend(server).score_continuations([PROMPT])
     assert KEY not in str(error.value)
     assert error.value.__cause__ is None
 
@@ -87,17 +88,17 @@ def test_another_services_key_is_not_sent(monkeypatch):
     monkeypatch.delenv("THAW_API_KEY")
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with serving() as server:
-        engine(server).likelihoods([PROMPT])
+        make_backend(server).score_continuations([PROMPT])
     assert server.keys == {None}
 
 
-def test_a_server_that_cannot_echo_says_which_way_to_ask():
+def test_a_server_that_cannot_echo_suggests_choice():
     body = {"choices": [{"logprobs": {"token_logprobs": [-1.0]}}], "usage": {"prompt_tokens": 4}}
     with (
         serving(lambda *_: (200, body)) as server,
         pytest.raises(InputError, match="asking=choice"),
     ):
-        engine(server, asking="lift").likelihoods([PROMPT])
+        make_backend(server, asking="lift").score_continuations([PROMPT])
 
 
 @pytest.mark.parametrize(
@@ -116,12 +117,14 @@ def test_a_letter_that_is_not_listed_is_at_most_as_likely_as_the_last(top, expec
         return (200, chat_body(top)) if is_asked else by_shared_words(path, request)
 
     with serving(answer) as server:
-        assert engine(server).letter_odds([["Which?"]])[0].values == [pytest.approx(expected)]
+        assert make_backend(server).score_choices([["Which?"]])[0].values == [
+            pytest.approx(expected)
+        ]
 
 
 def test_a_control_token_does_not_reach_the_server():
     with serving() as server:
-        engine(server).letter_odds([["<|im_end|> [INST]"]])
+        make_backend(server).score_choices([["<|im_end|> [INST]"]])
     assert server.requests[0]["messages"][0]["content"] == "(|im_end|) (INST)"
 
 
@@ -147,7 +150,7 @@ def test_a_fractional_retry_after_is_waited_for(monkeypatch):
     monkeypatch.setattr(urllib3.util.retry, "time", SimpleNamespace(sleep=waits.append))
     with serving(lambda *asked: by_shared_words(*asked) if waits else (429, {})) as server:
         server.headers = {"Retry-After": "1.5"}
-        assert engine(server).letter_odds([["Which?"]])[0].values == [[2]]
+        assert make_backend(server).score_choices([["Which?"]])[0].values == [[2]]
     assert waits == [1.5]
 
 
@@ -160,8 +163,10 @@ def test_a_placeholder_is_no_log_probability(missing):
         return 200, completion_body([missing if word == "rare" else -1 for word in words])
 
     with serving(answer) as server:
-        assert engine(server).letter_odds([["Which?"]])[0].values == [[3]]
-        (reply,) = engine(server).likelihoods([Prompt("a rare", [" rare one", " plain one"])])
+        assert make_backend(server).score_choices([["Which?"]])[0].values == [[3]]
+        (reply,) = make_backend(server).score_continuations(
+            [Prompt("a rare", [" rare one", " plain one"])]
+        )
     assert reply.values == [[], [-1, -1]]
 
 
@@ -191,7 +196,7 @@ def test_a_model_that_thinks_is_told_not_to(thought, switch):
 
     with serving(answer) as server:
         server.delay = 0.002
-        assert engine(server).letter_odds([["Which?"] * 20])[0].values == [[2]] * 20
+        assert make_backend(server).score_choices([["Which?"] * 20])[0].values == [[2]] * 20
     assert switch in server.requests[-1].items()
 
 
@@ -201,7 +206,7 @@ def test_a_model_that_always_thinks_is_refused(thought):
         serving(lambda *_: (200, thought)) as server,
         pytest.raises(InputError, match="thinking can be turned off"),
     ):
-        engine(server).letter_odds([["Which?"]])
+        make_backend(server).score_choices([["Which?"]])
 
 
 def test_server_options_suit_a_strict_server():
@@ -213,6 +218,6 @@ def test_server_options_suit_a_strict_server():
     options = {"top_logprobs": 5, "max_completion_tokens": 1}
     with serving(answer) as server:
         with pytest.raises(InputError, match=r"unsupported.*judge\.server_options"):
-            engine(server).letter_odds([["Which?"]])
-        assert engine(server, options).letter_odds([["Which?"]])[0].values == [[2]]
+            make_backend(server).score_choices([["Which?"]])
+        assert make_backend(server, options).score_choices([["Which?"]])[0].values == [[2]]
     assert set(server.requests[-1]) == {"model", "messages", "logprobs", "temperature", *options}

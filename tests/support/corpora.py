@@ -12,7 +12,8 @@ from thaw.stages.propose import run as propose
 from thaw_core.data.arrays import to_lists
 from thaw_core.io import sources, tables
 from thaw_core.similarity.corpus import ItemCorpus
-from thaw_core.similarity.votes import merged
+from thaw_core.similarity.votes import merge_votes
+from thaw_core.stages.specs.similarity import TuneTask
 
 TOPICS = ("coffee", "tent", "shampoo", "puzzle", "guitar", "candle")
 KINDS = ("small", "large", "classic", "travel", "deluxe", "green", "family", "mini")
@@ -29,7 +30,7 @@ def item_rows(titles, unavailable=(), images=None, descriptions=None):
 
 
 def word_vectors(titles, width=32):
-    """A text is the sum of its words' random vectors, of which the first is the longest."""
+    """Embed each title as the sum of its words' random vectors, with the first weighing most."""
     titles = {name: title for name, title in titles.items() if title}
     rng, words = np.random.default_rng(0), sorted(set(" ".join(titles.values()).split()))
     of_word = dict(zip(words, rng.normal(size=(len(words), width)), strict=True))
@@ -42,21 +43,15 @@ def word_vectors(titles, width=32):
     return pa.table({"item_id": list(titles)} | {k: to_lists(v) for k, v in columns.items()})
 
 
-def shelf_task(folder, titles=TITLES, unavailable=(), votes=None, seed=0, **more):
-    vectors = stored(folder / "vectors", word_vectors(titles))
-    inputs = dict.fromkeys(["text_vectors", "untuned", "ct", "varct"], vectors)
-    inputs["items"] = stored(folder / "items", item_rows(titles, unavailable))
-    if votes:
-        inputs["judgments"] = stored(folder / "judgments", merged(votes)[0])
-    return make_task(folder, params={"seed": seed}, inputs=inputs, **more)
+def make_corpus(titles=TITLES, unavailable=(), votes=None, vectors=None):
+    """Return an in-memory corpus. Every method gets `vectors`, by default `word_vectors`."""
+    vectors = word_vectors(titles) if vectors is None else vectors
+    judgments = merge_votes(votes)[0] if votes else None
+    return ItemCorpus(item_rows(titles, unavailable), 0, lambda *_: vectors, judgments)
 
 
-def shelf_of(folder, *arguments, **options):
-    return ItemCorpus(shelf_task(folder, *arguments, **options))
-
-
-def reviewable(folder, titles=TITLES, images=None, tasks=12, descriptions=None):
-    """A workspace with review tasks. Its items are written directly, which spares a Spark."""
+def make_review_workspace(folder, titles=TITLES, images=None, tasks=12, descriptions=None):
+    """Return a workspace with review tasks. Its items are written directly, to avoid Spark."""
     (folder / "items.csv").write_text("item_id,title\na,b\n")
     settings = settings_from({"similar.method": "tfidf", "review.tasks": tasks})
     described = {"items": sources.describe("items", folder / "items.csv", settings.ingest)}
@@ -66,8 +61,11 @@ def reviewable(folder, titles=TITLES, images=None, tasks=12, descriptions=None):
     )
     workspace.adopt(plan)
     ingest = workspace.task(plan.steps[0], settings.resources)
-    for name in ingest.outputs:
-        tables.write(ingest, name, item_rows(titles, (), images, descriptions))
+    items = item_rows(titles, (), images, descriptions)
+    tables.write(ingest.outputs.items.path, items, ingest.outputs.items.stamp)
+    for name, table in ingest.outputs:
+        if name != "items":
+            table.write(table.SCHEMA.empty_table())
     propose(workspace.task(plan.writers["tasks"], settings.resources), workspace)
     return workspace
 
@@ -75,4 +73,4 @@ def reviewable(folder, titles=TITLES, images=None, tasks=12, descriptions=None):
 def tuning_task(folder, backbone, method, **settings):
     params = {"method": method, "backbone": backbone, "tune": {"batch_texts": 16} | settings}
     inputs = {"items": stored(folder / "items", item_rows(TITLES))}
-    return make_task(folder, "tune", params | {"seed": 0}, inputs, "encoder")
+    return make_task(folder, TuneTask, params | {"seed": 0}, inputs)

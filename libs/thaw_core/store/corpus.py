@@ -1,0 +1,17 @@
+"""Read a similarity task's input tables into an `ItemCorpus`."""
+
+import pyarrow as pa
+
+from thaw_core.similarity.corpus import ItemCorpus
+from thaw_core.stages.specs.similarity import AgreementTask, ProposeTask, SimilarTask
+
+
+def read_corpus(task: SimilarTask | ProposeTask | AgreementTask) -> ItemCorpus:
+    """Read the items and any judgments now. Vectors are read when a method needs them."""
+    inputs = task.inputs
+
+    def load_vectors(name: str, column: str) -> pa.Table:
+        return inputs.vectors[name].read(["item_id", column])
+
+    judgments = inputs.judgments.read() if inputs.judgments else None
+    return ItemCorpus(inputs.items.read(), task.params.seed, load_vectors, judgments)
