@@ -27,7 +27,7 @@ from thaw_core.ranking.scorers import DotProduct
 from thaw_core.ranking.shortlists import shortlists
 from thaw_core.ranking.topk import Ranker
 from thaw_core.settings import Resources
-from thaw_jobs.session import session
+from thaw_jobs.session import get_session
 from thaw_jobs.stages.rank import by_user
 
 USERS, ITEMS, WIDTH, K = 40_000, 50_000, 64, 50
@@ -135,7 +135,7 @@ def main() -> None:
     with TemporaryDirectory() as temp:
         large = spark.SMALL_INPUT_BYTES  # so that the JVM optimises, which MLlib needs
         os.environ |= spark.environment(resources, large, jars.required(False), None, Path(temp))
-        engine = session()
+        engine = get_session()
         engine.sparkContext.setLogLevel("ERROR")
         engine.conf.set("spark.sql.shuffle.partitions", str(engine.sparkContext.defaultParallelism))
         found = compare(engine, Path(temp))

@@ -4,11 +4,11 @@ from pyspark import SparkContext
 
 from thaw_core.stages import driver
 from thaw_core.stages.task import Task
-from thaw_jobs.session import prepare, session
+from thaw_jobs.session import get_session, prepare
 
 
 def run(tasks: list[Task]) -> None:
-    spark = session()
+    spark = get_session()
     for task in tasks:
         prepare(spark, task)
         try:

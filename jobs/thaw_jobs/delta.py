@@ -1,4 +1,4 @@
-"""A task's inputs and outputs as DataFrames."""
+"""Reads and writes a task's Delta tables as Spark DataFrames."""
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -10,16 +10,22 @@ ROWS_PER_FILE = 2**16
 
 
 def for_hadoop(path: str) -> str:
+    """Rewrite s3:// as s3a://, the scheme of Hadoop's S3 connector."""
     return f"s3a://{path.removeprefix(S3)}" if path.startswith(S3) else path
 
 
 def read(spark: SparkSession, table: Table) -> DataFrame:
+    """Read an input table at its pinned version."""
     reader = spark.read.format("delta").option("versionAsOf", table.version)
     return reader.load(for_hadoop(table.path))
 
 
 def write(table: Table, rows: DataFrame, by: str | None = None) -> None:
-    """Replace a table. With `by`, workers that read a range of that column open only its files."""
+    """Replace an output table, with the task's stamp. Raise StageError if the columns are wrong.
+
+    With `by`, the rows are range-partitioned and sorted by that column, so that a worker that reads
+    one range opens few files.
+    """
     table.require_columns(rows.columns)
     options = {"overwriteSchema": "true", "userMetadata": table.stamp}
     if by:

@@ -1,4 +1,4 @@
-"""The Spark settings that the jobs depend on. Whoever launches Spark gives the rest."""
+"""Creates and configures the Spark session. The launcher supplies the master and the resources."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from thaw_core.stages import progress
 from thaw_core.stages.task import Task
 
 PARTITION_BYTES = 2**25
-"""Of input as it is stored, which is a tenth or so of its size in memory."""
+"""Stored input bytes for each shuffle partition. In memory they take about ten times as much."""
 _PARTITIONS = "spark.sql.shuffle.partitions"
 _CREDENTIALS = (
     "org.apache.hadoop.fs.s3a.TemporaryAWSCredentialsProvider",
@@ -40,7 +40,8 @@ _REQUIRED = {
 }
 
 
-def session() -> SparkSession:
+def get_session() -> SparkSession:
+    """Return the active Spark session, or start one with the settings that the jobs need."""
     if active := SparkSession.getActiveSession():
         return active
     spark = SparkSession.builder.appName("thaw").config(map=dict(_REQUIRED)).getOrCreate()
@@ -52,7 +53,7 @@ def session() -> SparkSession:
 
 
 def _configure_s3a(spark: SparkSession, values: dict[str, str | None]) -> None:
-    """Set those of these S3A properties that the user has not."""
+    """Set S3A properties, except those that the user has set."""
     context = spark.sparkContext
     for name, value in values.items():
         if value and not context.getConf().contains(f"spark.hadoop.fs.s3a.{name}"):
@@ -69,7 +70,10 @@ def _s3a_defaults() -> dict[str, str | None]:
 
 
 def prepare(spark: SparkSession, task: Task) -> None:
-    """Size the shuffles to the task's input, and to a cluster's cores once it has some."""
+    """Configure the session for a task: its S3 region, and shuffle partitions to suit its input.
+
+    On a cluster, first wait for an executor, so that the number of cores is known.
+    """
     if (folder := StoredPath(task.scratch)).is_remote:
         # S3A reads no region from the environment or a profile, and would start at us-east-2.
         _configure_s3a(spark, {"endpoint.region": s3.file_system(folder.bucket).region})
@@ -83,7 +87,7 @@ def prepare(spark: SparkSession, task: Task) -> None:
 
 
 def _require_executors(spark: SparkSession, task: Task) -> None:
-    """Wait for one, and check that they share the folder."""
+    """Wait for an executor. Raise InputError if the executors cannot see the output folder."""
     progress.show(task, "waiting for Spark to start an executor")
     spark.range(1, numPartitions=1).collect()
     progress.show(task, "")
@@ -97,6 +101,7 @@ def _require_executors(spark: SparkSession, task: Task) -> None:
 
 
 def partitions(spark: SparkSession) -> int:
+    """Return the number of shuffle partitions."""
     return int(spark.conf.get(_PARTITIONS) or 1)
 
 
@@ -105,12 +110,12 @@ def is_local(spark: SparkSession) -> bool:
 
 
 def executors_see(spark: SparkSession, paths: list[str]) -> bool:
-    """Whether a task on each core finds these very files, and not others of their names."""
-    context, here = spark.sparkContext, _states(paths)
+    """Tell whether the executors see these local files with the driver's sizes and times."""
+    context, here = spark.sparkContext, _file_stats(paths)
     tasks = context.parallelize(range(cores := context.defaultParallelism), cores)
-    return all(tasks.map(lambda _: _states(paths) == here).collect())
+    return all(tasks.map(lambda _: _file_stats(paths) == here).collect())
 
 
-def _states(paths: list[str]) -> list[tuple[int, int] | None]:
+def _file_stats(paths: list[str]) -> list[tuple[int, int] | None]:
     found = (path.stat() if path.exists() else None for path in map(Path, paths))
     return [state and (state.st_size, int(state.st_mtime)) for state in found]

@@ -14,7 +14,7 @@ OPENING = datetime(2024, 1, 1, tzinfo=UTC)
 DAYS = 540
 EVENTS_FILE = "synthetic-events.csv"
 
-# For each department: its brands, its products, and what tells one product from the next.
+# For each department: its brands, its kinds of product, and its styles.
 _DEPARTMENTS = {
     "Coffee": (
         ["Brewlane", "Moka Norte", "Kettlewick"],
@@ -74,7 +74,10 @@ class SyntheticItem:
 def write_shop(
     folder: Path | str, customers: int = 1200, seed: int = 0
 ) -> tuple[Path | str, Path | str]:
-    """Write the log and the catalog, and give their paths. Files that are right are left be."""
+    """Write the shop's log and catalog as CSV files in `folder`, and return their paths.
+
+    A file that already has the right content is not rewritten.
+    """
     rng, stored = np.random.default_rng(seed), StoredPath.of(folder)
     products = [
         SyntheticItem(department, brand, kind, style)
@@ -90,48 +93,52 @@ def write_shop(
         (f"P{n:04}", product.title, product.department, f"{OPENING + timedelta(int(day)):%Y-%m-%d}")
         for n, (product, day) in enumerate(zip(products, launches, strict=True))
     ]
-    appeal = rng.lognormal(sigma=0.7, size=len(products))
+    popularity = rng.lognormal(sigma=0.7, size=len(products))
     events = sorted(
         (f"{OPENING + timedelta(day):%Y-%m-%dT%H:%M:%SZ}", f"C{customer:05}", items[product][0])
         for customer in range(customers)
-        for day, product in _purchases(rng, products, launches, appeal)
+        for day, product in _simulate_purchases(rng, products, launches, popularity)
     )
     return (
-        _write(stored / EVENTS_FILE, [("timestamp", "user_id", "item_id"), *events]),
-        _write(
+        _write_csv(stored / EVENTS_FILE, [("timestamp", "user_id", "item_id"), *events]),
+        _write_csv(
             stored / "synthetic-items.csv",
             [("item_id", "title", "category", "launched_at"), *items],
         ),
     )
 
 
-def _purchases(
+def _simulate_purchases(
     rng: np.random.Generator,
     products: list[SyntheticItem],
     launches: np.ndarray,
-    appeal: np.ndarray,
+    popularity: np.ndarray,
 ) -> list[tuple[float, int]]:
-    """One customer has two hobbies, a favourite brand and style in each, and an eye for the new."""
-    taste = np.ones(len(products))
-    for favourite, keenness in zip(rng.choice(len(products), 2), (25, 8), strict=True):
+    """Draw one customer's purchases, as (day, product index) pairs.
+
+    The customer favours two departments, a brand and a style in each, and recently launched
+    products.
+    """
+    affinity = np.ones(len(products))
+    for favourite, strength in zip(rng.choice(len(products), 2), (25, 8), strict=True):
         liked = products[favourite]
-        taste += [
-            keenness * (1 + 3 * (other.brand == liked.brand)) * (1 + (other.style == liked.style))
+        affinity += [
+            strength * (1 + 3 * (other.brand == liked.brand)) * (1 + (other.style == liked.style))
             if other.department == liked.department
             else 0
             for other in products
         ]
-    weights, bought = taste * appeal, []
+    weights, bought = affinity * popularity, []
     for day in np.sort(rng.uniform(rng.uniform(0, DAYS * 0.7), DAYS, 3 + rng.poisson(5))):
         age = day - launches
-        chances = weights * (age >= 0) * (1 + 2 * 0.5 ** (np.abs(age) / 45))
-        product = rng.choice(len(products), p=chances / chances.sum())
+        odds = weights * (age >= 0) * (1 + 2 * 0.5 ** (np.abs(age) / 45))
+        product = rng.choice(len(products), p=odds / odds.sum())
         weights[product] = 0
         bought.append((float(day), int(product)))
     return bought
 
 
-def _write(path: StoredPath, rows: list[tuple[str, ...]]) -> Path | str:
+def _write_csv(path: StoredPath, rows: list[tuple[str, ...]]) -> Path | str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     if path.read() != text.getvalue().encode():

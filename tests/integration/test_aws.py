@@ -10,19 +10,14 @@ from unittest.mock import MagicMock
 
 import pytest
 from cluster import Cluster
-from making import make_task
 
 from thaw_core.io import s3
-from thaw_core.io.storage import StoredPath
 from thaw_jobs import session
 
 WRITE_AND_READ = """
 import pyarrow as pa
-from thaw_core import tables
-from thaw_core.tasks import Task
-task = Task(stage="test", params={}, inputs={}, outputs={"out": "s3://thaw/out"}, fingerprint="f",
-            scratch="s3://thaw/scratch")
-tables.write(task, "out", pa.table({"n": [7]}))
+from thaw_core.io import tables
+tables.write("s3://thaw/out", pa.table({"n": [7]}), tables.stamp("test", "f"))
 print(tables.read(tables.latest("s3://thaw/out"))["n"][0])
 """
 
@@ -74,5 +69,5 @@ def test_spark_gets_the_region_of_the_folders_bucket(on_amazon, users_own, expec
     spark.sparkContext.master = "local"
     spark.sparkContext.getConf().contains = lambda name: users_own or "s3a" not in name
     spark.sparkContext._jsc.hadoopConfiguration().set = hadoop.__setitem__
-    session.prepare(spark, make_task(StoredPath("s3://shop/out")))
+    session.prepare(spark, SimpleNamespace(scratch="s3://shop/out/scratch"))
     assert hadoop.get("fs.s3a.endpoint.region") == expected

@@ -1,4 +1,4 @@
-"""Ingest on Spark. What one row shows by itself is tested in tests/thaw_core/io."""
+"""Ingest on Spark. The parsing of single rows is tested in tests/unit/thaw_core/io."""
 
 import pandas as pd
 import pyarrow as pa
@@ -10,7 +10,8 @@ from shop_files import HEADER, json_lines, write
 from thaw.console.profiles import profile
 from thaw_core.errors import InputError
 from thaw_core.io import tables
-from thaw_core.io.readers.inferred import Inferred
+from thaw_core.io.readers.inferred import InferredRules
+from thaw_core.stages.specs.preparing import IngestTask
 from thaw_jobs.ingest.loading import SMALL_BYTES
 
 IDS = ["B00X", "007", "7", "1e5", "NA", "null"]
@@ -190,6 +191,13 @@ def test_one_file_of_order_lines_is_enough(orders):
     assert "no user_id: 3 (guests" in said and "return: 2 (no purchases" in said
 
 
+def test_tables_have_their_declared_types_whether_or_not_they_are_empty(untidy, orders):
+    for name, snapshot in [*untidy.items(), *orders.items()]:
+        kind = IngestTask.Outputs.model_fields[name].annotation
+        declared = {f.name: f.type for f in kind.SCHEMA if f.name not in kind.OPTIONAL}
+        assert {field.name: field.type for field in tables.dataset(snapshot).schema} == declared
+
+
 def test_a_night_is_read_as_the_whole_log_was_and_nothing_counts_twice(orders, ingest, tmp_path):
     """Its dates show no order, its one title is not the commonest, and it repeats two guests."""
     header, *lines = ORDER_LINES.splitlines()
@@ -204,7 +212,7 @@ def test_a_night_is_read_as_the_whole_log_was_and_nothing_counts_twice(orders, i
     titles = dict(rows_of(found["items"], "item_id", "title"))
     assert (titles["10A"], titles["50"]) == ("TIN BELL", "FELT HAT")
     before, after = (
-        Inferred.from_profile(tables.read_counts(t["profile"])) for t in (orders, found)
+        InferredRules.from_profile(tables.read_counts(t["profile"])) for t in (orders, found)
     )
     assert before == after
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from archives import ARCHIVES, unpacked
 from cluster import Cluster
-from making import make_task, outputs_of, rows_of
+from making import latest, outputs_of, rows_of
 from pyarrow import fs
 from toy import toy_split, training_task
 
@@ -24,6 +24,8 @@ from thaw_core.errors import InputError, StageError
 from thaw_core.io import sources, tables
 from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Ingest
+from thaw_core.stages.parts import Parts
+from thaw_core.stages.tables import CountsTable
 from thaw_core.store import models
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.selection import ModelSelection
@@ -47,18 +49,21 @@ def folder(server, monkeypatch):
     return StoredPath(f"s3://thaw/{uuid4().hex}")
 
 
+def counts_table(path, fingerprint):
+    return CountsTable(path=str(path), stamp=tables.stamp("test", fingerprint))
+
+
 def test_parts_and_whole_tables_are_committed_and_replaced(folder):
-    schema = pa.schema({"n": pa.int64()})
-    first, second = make_task(folder), make_task(folder, fingerprint="g")
-    parts = tables.Parts(first, "out", schema)
-    parts.write(1, pa.table({"n": [1]}))
-    assert (parts.missing(2), tables.head(first.outputs["out"])) == ([0], None)
-    parts.write(0, pa.table({"n": [0]}))
+    first, second = (counts_table(folder / "out", fingerprint) for fingerprint in "fg")
+    parts = Parts(first, folder / "parts")
+    parts.write(1, pa.table({"name": ["b"], "value": [1]}))
+    assert (parts.missing(2), tables.head(first.path)) == ([0], None)
+    parts.write(0, pa.table({"name": ["a"], "value": [0]}))
     parts.commit(2)
-    before = outputs_of(first)["out"]
-    tables.write(second, "out", pa.table({"n": [7]}))
-    assert (tables.is_done(first), tables.is_done(second)) == (False, True)
-    assert (rows_of(before, "n"), rows_of(outputs_of(second)["out"], "n")) == ([(0,), (1,)], [(7,)])
+    before = latest(first.path)
+    second.write_counts({"c": 7})
+    assert tables.head(second.path).fingerprint == "g"
+    assert (tables.read_counts(before), second.read_counts()) == ({"a": 0, "b": 1}, {"c": 7})
 
 
 def test_a_model_and_its_checkpoint_come_back_as_they_do_from_a_disk(folder, tmp_path):
@@ -168,15 +173,15 @@ def test_another_machines_lease_is_waited_out_and_a_holder_that_lost_its_own_sto
 
 
 def test_reads_and_commits_outlast_twenty_seconds_without_the_store(server, folder):
-    old, new = make_task(folder / "old"), make_task(folder / "new")
-    tables.write(old, "out", pa.table({"n": [1]}))
-    snapshot = outputs_of(old)["out"]
+    old, new = counts_table(folder / "old", "f"), counts_table(folder / "new", "g")
+    old.write_counts({"n": 1})
+    snapshot = latest(old.path)
     server.kill("s3")
     with ThreadPoolExecutor() as pool:
-        read = pool.submit(rows_of, snapshot, "n")
-        written = pool.submit(tables.write, new, "out", pa.table({"n": [2]}))
+        read = pool.submit(rows_of, snapshot, "value")
+        written = pool.submit(new.write_counts, {"n": 2})
         told = pool.submit((folder / "file").write, "text")
         threading.Event().wait(20)
         server.start_s3()
     assert (read.result(), written.result(), told.result()) == ([(1,)], None, None)
-    assert (tables.is_done(new), (folder / "file").read()) == (True, b"text")
+    assert (tables.head(new.path).fingerprint, (folder / "file").read()) == ("g", b"text")

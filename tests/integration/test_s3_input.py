@@ -12,7 +12,7 @@ from shop_files import HEADER, read
 
 from thaw_core.errors import InputError
 from thaw_core.io.readers.reading import read_source
-from thaw_core.io.readers.rows import Rules
+from thaw_core.io.readers.rows import ReadRules
 from thaw_core.io.sources import describe
 from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Ingest
@@ -35,7 +35,7 @@ def test_a_folder_is_read_into_parts_on_the_store(bucket):
     (bucket / "log/type=buy/a.csv.gz").write(gzip.compress(f"{HEADER}c,a,1".encode()))
     (bucket / "log/type=view/b.parquet").write_parquet(ROWS)
     parts = bucket / "parts"
-    read_source(describe("interactions", f"{bucket}/log", Ingest()), Rules(Ingest()), parts)
+    read_source(describe("interactions", f"{bucket}/log", Ingest()), ReadRules(Ingest()), parts)
     found = pq.read_table(parts.key, columns=["user_id", "event_type"], filesystem=parts.system)
     assert found.to_pydict() == {"user_id": ["c", "p"], "event_type": ["buy", "view"]}
 

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from thaw_core.io.readers import refusals
+from thaw_core.io.readers import validation
 from thaw_core.io.readers.reading import read_source
-from thaw_core.io.readers.rows import Rules
+from thaw_core.io.readers.rows import ReadRules
 from thaw_core.io.sources import describe
 from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Events, Ingest
@@ -38,9 +38,9 @@ def read(given, *columns, kind="interactions", events=None, **settings):
     chosen = Ingest(**settings)
     source = describe(kind, given, chosen)
     with TemporaryDirectory() as folder:
-        rules = Rules(chosen, Events(**events or {}), reads_texts=True)
+        rules = ReadRules(chosen, Events(**events or {}), reads_texts=True)
         found, _ = read_source(source, rules, StoredPath(folder))
-        refusals.require_usable(found, source, chosen)
+        validation.require_usable(found, source, chosen)
         parts = [pq.read_table(part) for part in sorted(Path(folder).iterdir())]
     rows = [tuple(row[name] for name in columns) for part in parts for row in part.to_pylist()]
     return rows if len(columns) > 1 else [row[0] for row in rows]

@@ -1,1 +1,1 @@
-"""The parts of the ingest stage: the checks that take many rows to decide."""
+"""The steps of the ingest stage that need Spark, because they compare many rows."""

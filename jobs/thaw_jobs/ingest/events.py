@@ -1,4 +1,6 @@
-"""The log's rows as events: their roles, their duplicates, and those of guests."""
+"""Turns the log's rows into events: assigns roles, merges duplicates and separates guests."""
+
+from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -10,102 +12,135 @@ from thaw_core.io.readers.rows import (
     LOW_RATING,
     NO_TYPE,
     RETURN,
-    UNUSED,
+    UNUSED_TYPE,
     type_keys,
 )
 from thaw_core.settings import Events
 
-EVENT = ["user_id", "item_id", "timestamp"]
-ROLES = ["is_target", "is_seen"]
-HIDING = (LOW_RATING, UNUSED, RETURN)
-"""A row that is dropped for one of these may still make its item seen."""
+EVENT_KEY = ["user_id", "item_id", "timestamp"]
+ROLE_COLUMNS = ["is_target", "is_seen"]
+HIDDEN_REASONS = (LOW_RATING, UNUSED_TYPE, RETURN)
+"""A row that is dropped for one of these reasons may still mark its item as seen."""
 
 
-def find_guests(users: DataFrame, doubtful: set[str], file: str) -> dict[str, bool]:
-    """Decide for each doubtful id whether it is a guest's, from each user's number of rows."""
-    user, counted = F.col("user_id"), users.dropna().groupBy("user_id").count()
+@dataclass(frozen=True)
+class EventCounts:
+    """The size of a log. Only `guest_rows` includes guests."""
+
+    events: int
+    targets: int
+    users: int
+    first_event: int
+    """In microseconds since 1970. Like `last_event`, it is meaningless if there are no events."""
+    last_event: int
+    user_rows: int
+    """The input rows behind the events, duplicates included."""
+    guest_rows: int
+
+
+def classify_guests(users: DataFrame, ambiguous: set[str], file: str) -> dict[str, bool]:
+    """Decide for each `ambiguous` user id whether it stands for guests.
+
+    `users` has a `user_id` for each row of the log. Raise InputError if an id could be either.
+    """
+    user, row_counts = F.col("user_id"), users.dropna().groupBy("user_id").count()
+    # An id that overflows a long is still a number, and a large one.
     number = F.when(user.rlike(r"^\d+$"), F.coalesce(user.try_cast("long"), F.lit(2**62)))
-    found = {
-        row.doubtful: row
-        for row in counted.groupBy(F.when(user.isin(*ids.MAYBE_GUESTS), user).alias("doubtful"))
-        .agg(F.count("*"), F.sum("count"), F.max("count"), F.count(number), F.min(number))
-        .collect()
-    }
-    others = ids.OtherUsers(*found[None][1:]) if None in found else None
+    # Each ambiguous id is a group of its own, and all other users are the null group.
+    group = F.when(user.isin(*ids.AMBIGUOUS_USER_IDS), user).alias("ambiguous_id")
+    summaries = row_counts.groupBy(group).agg(
+        F.count("*"), F.sum("count"), F.max("count"), F.count(number), F.min(number)
+    )
+    groups = {user_id: ids.UserStats(*stats) for user_id, *stats in summaries.collect()}
+    others = groups.get(None)
     return {
-        name: others is not None and ids.is_guest(name, found[name][2], others, file)
-        for name in sorted(doubtful & found.keys())
+        name: others is not None and ids.is_guest(name, groups[name].rows, others, file)
+        for name in sorted(ambiguous & groups.keys())
     }
 
 
 def with_roles(rows: DataFrame, roles: Events, guests: list[str]) -> DataFrame:
-    """Add the ROLES, and drop the rows of guests and of types that have no role."""
-    kind, reason = F.col("event_type"), F.col("reason")
+    """Add `is_target` and `is_seen`, and give a `reason` to guests' rows and to unused types."""
+    event_type, reason = F.col("event_type"), F.col("reason")
 
-    def among(types: tuple[str, ...] | None, otherwise: Column) -> Column:
-        return otherwise if types is None else F.coalesce(kind.isin(type_keys(types)), F.lit(False))
+    def is_type_in(types: tuple[str, ...] | None, otherwise: Column) -> Column:
+        return (
+            otherwise
+            if types is None
+            else F.coalesce(event_type.isin(type_keys(types)), F.lit(False))
+        )
 
     user = F.when(~F.col("user_id").isin(guests), F.col("user_id"))
-    is_target = among(roles.targets, F.lit(True))
-    fate = (
+    is_target = is_type_in(roles.targets, F.lit(True))
+    new_reason = (
         F.when(reason.isNotNull(), reason)
-        .when(F.lit(roles.targets is not None) & kind.isNull(), NO_TYPE)
-        .when(~is_target & ~among(roles.history, F.lit(True)), UNUSED)
+        .when(F.lit(roles.targets is not None) & event_type.isNull(), NO_TYPE)
+        .when(~is_target & ~is_type_in(roles.history, F.lit(True)), UNUSED_TYPE)
         .when(user.isNull(), GUEST)
     )
-    is_seen = among(roles.seen, is_target) | reason.eqNullSafe(RETURN)
+    is_seen = is_type_in(roles.seen, is_target) | reason.eqNullSafe(RETURN)
     return rows.withColumns(
-        {"user_id": user, "is_target": is_target, "is_seen": is_seen, "reason": fate}
+        {"user_id": user, "is_target": is_target, "is_seen": is_seen, "reason": new_reason}
     )
 
 
-def sales(rows: DataFrame) -> DataFrame:
-    """The rows that count for their item: those that are kept so far, and those of guests."""
+def counted_rows(rows: DataFrame) -> DataFrame:
+    """Select the rows that count towards their item's popularity: the kept ones, and guests'."""
     return rows.where(F.col("reason").isNull() | (F.col("reason") == GUEST))
 
 
-def grouped(sales: DataFrame) -> DataFrame:
-    """One row for each event, with the ROLES of all its `rows`. Guests' files stay apart."""
+def group_events(rows: DataFrame) -> DataFrame:
+    """Merge rows with the same user, item and time. `rows` counts them, and roles are combined.
+
+    Guests' rows are also grouped by file copy and role, so that a copy of a file adds no guest
+    events.
+    """
     is_guest = F.col("user_id").isNull()
-    apart = (F.when(is_guest, F.col(name)).alias(f"{name}_apart") for name in ("copy", "is_target"))
-    roles = (F.max(role).alias(role) for role in ROLES)
-    alike = sales.groupBy(*EVENT, *apart).agg(*roles, F.count("*").alias("rows"))
-    return alike.select(*EVENT, *ROLES, "rows")
+    guest_keys = (
+        F.when(is_guest, F.col(name)).alias(f"{name}_apart") for name in ("copy", "is_target")
+    )
+    roles = (F.max(role).alias(role) for role in ROLE_COLUMNS)
+    events = rows.groupBy(*EVENT_KEY, *guest_keys).agg(*roles, F.count("*").alias("rows"))
+    return events.select(*EVENT_KEY, *ROLE_COLUMNS, "rows")
 
 
-def of_users(grouped: DataFrame) -> DataFrame:
+def user_events(grouped: DataFrame) -> DataFrame:
     return grouped.where(F.col("user_id").isNotNull())
 
 
-def of_guests(grouped: DataFrame) -> DataFrame:
-    """Guests may buy one item at one moment, so they are numbered: alike in a file given again."""
+def guest_events(grouped: DataFrame) -> DataFrame:
+    """Expand guests' groups to one row for each event, numbered within the group.
+
+    Several guests may buy one item at the same time. The number tells them apart, and is the same
+    if the file is given again, so that `distinct` removes the repeats.
+    """
     numbers = F.explode(F.sequence(F.lit(1), "rows")).alias("number")
-    return grouped.where(F.col("user_id").isNull()).select(*EVENT[1:], "is_target", numbers)
+    return grouped.where(F.col("user_id").isNull()).select(*EVENT_KEY[1:], "is_target", numbers)
 
 
-def duplicates(grouped: DataFrame) -> DataFrame:
-    """Each of an event's rows but the first."""
+def duplicate_rows(grouped: DataFrame) -> DataFrame:
+    """Make a rejected row for each input row of a user's event beyond the first."""
     reasons = F.explode(F.array_repeat(F.lit(DUPLICATE), (F.col("rows") - 1).cast("int")))
-    return of_users(grouped).where("rows > 1").select(*EVENT, reasons.alias("reason"))
+    return user_events(grouped).where("rows > 1").select(*EVENT_KEY, reasons.alias("reason"))
 
 
 def hidden_rows(rows: DataFrame) -> DataFrame:
-    """The rows that are no event, and still make their item seen."""
+    """Select the dropped rows that still mark their item as seen, such as returns."""
     reason = F.col("reason")
-    is_hidden = reason.isin(*HIDING) & F.col("is_seen")
+    is_hidden = reason.isin(*HIDDEN_REASONS) & F.col("is_seen")
     hidden = rows.where(is_hidden & F.col("user_id").isNotNull())
-    return hidden.select(*EVENT, (reason == RETURN).alias("is_return"))
+    return hidden.select(*EVENT_KEY, (reason == RETURN).alias("is_return"))
 
 
-def merged(rows: DataFrame, flags: list[str], earlier: DataFrame | None) -> DataFrame:
-    """One row for each event of either, with each flag that one of its rows has."""
-    if earlier is not None:
-        rows = rows.unionByName(earlier, allowMissingColumns=True).fillna(False, flags)
-    return rows.groupBy(EVENT).agg(*(F.max(name).alias(name) for name in flags))
+def merge_events(rows: DataFrame, flags: list[str], previous: DataFrame | None) -> DataFrame:
+    """Union `rows` with `previous`, one row for each event. A flag is true if any row had it."""
+    if previous is not None:
+        rows = rows.unionByName(previous, allowMissingColumns=True).fillna(False, flags)
+    return rows.groupBy(EVENT_KEY).agg(*(F.max(name).alias(name) for name in flags))
 
 
-def count(grouped: DataFrame) -> dict[str, int]:
-    """Count the users' events. The last two counts are of the rows behind them, and of guests'."""
+def count_events(grouped: DataFrame) -> EventCounts:
+    """Count the result of `group_events`."""
     is_user = F.col("user_id").isNotNull()
     users = grouped.groupBy("user_id").agg(
         F.count("*").alias("events"),
@@ -115,16 +150,16 @@ def count(grouped: DataFrame) -> dict[str, int]:
         F.sum("rows").alias("rows"),
     )
 
-    def total(name: str, among: Column = is_user) -> Column:
-        return F.coalesce(F.sum(F.when(among, F.col(name))), F.lit(0))
+    def total(name: str, condition: Column = is_user) -> Column:
+        return F.coalesce(F.sum(F.when(condition, F.col(name))), F.lit(0))
 
     counts = users.agg(
         total("events").alias("events"),
         total("targets").alias("targets"),
         F.count("user_id").alias("users"),
-        F.unix_micros(F.min(F.when(is_user, F.col("first")))).alias("first event"),
-        F.unix_micros(F.max(F.when(is_user, F.col("last")))).alias("last event"),
-        total("rows").alias("rows"),
-        total("rows", ~is_user).alias("guest rows"),
+        F.unix_micros(F.min(F.when(is_user, F.col("first")))).alias("first_event"),
+        F.unix_micros(F.max(F.when(is_user, F.col("last")))).alias("last_event"),
+        total("rows").alias("user_rows"),
+        total("rows", ~is_user).alias("guest_rows"),
     )
-    return counts.collect()[0].asDict()
+    return EventCounts(**counts.collect()[0].asDict())

@@ -1,7 +1,7 @@
-"""What every ingest does: load a source, account for each of its rows, and read the catalog."""
+"""What both ingest tasks share: loading a source, accounting for its rows, and the outputs."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from pyspark.sql import DataFrame, SparkSession
@@ -9,97 +9,114 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from thaw_core.errors import StageError
-from thaw_core.io.readers import refusals
+from thaw_core.io import profile_rows
+from thaw_core.io.readers import validation
 from thaw_core.io.readers.columns import Kind
-from thaw_core.io.readers.inferred import Inferred
-from thaw_core.io.readers.rows import SCHEMAS, Findings, Rules
+from thaw_core.io.readers.inferred import InferredRules
+from thaw_core.io.readers.rows import SCHEMAS, ReadRules, ReadStats
 from thaw_core.io.readers.times import is_counter
 from thaw_core.io.sources import Source
 from thaw_core.stages.specs.preparing import IngestCatalogTask, IngestTask
 from thaw_core.stages.tables import Table
 from thaw_jobs import delta
 from thaw_jobs.ingest import catalog
-from thaw_jobs.ingest.loading import Loaded, load
+from thaw_jobs.ingest.loading import LoadedSource, load_source
 
-KEPT = ""
+ReasonCounts = Counter[str | None]
+"""Rows by their `reason` for being dropped. As in that column, None is for rows that are kept."""
 
 
+@dataclass
 class Ingestion:
-    """One run of the stage. Its methods add to the profile's `counts` and to `rejected`."""
+    """One run of ingest. It collects the profile and the rejected rows, which `finish` writes."""
 
-    is_refresh = is_serving = False
-    last_event: int | None = None
+    spark: SparkSession
+    task: IngestTask | IngestCatalogTask
+    inferred: InferredRules = field(default_factory=InferredRules)
+    is_refresh: bool = False
+    """Whether the files add to the previous release's tables."""
+    is_serving: bool = False
+    previous_end: int | None = None
+    """In a refresh, the time of the previous release's last event, in microseconds."""
+    profile: dict[str, int] = field(default_factory=dict, init=False)
+    _rejected: list[DataFrame] = field(default_factory=list, init=False)
+    _has_dropped_rows: bool = field(default=False, init=False)
 
-    def __init__(self, spark: SparkSession, task: IngestTask | IngestCatalogTask) -> None:
-        self.spark, self.settings, self.items_source = spark, task.params.ingest, task.params.items
-        self.in_scratch, self.outputs = task.in_scratch, task.outputs
-        self.inferred = Inferred(is_catalog_from_log=self.items_source is None)
-        self.counts: dict[str, int] = {}
-        self.rejected: list[DataFrame] = []
-
-    def finish(self, items: DataFrame) -> None:
-        """Write the items, the rejected rows and the profile."""
-        self._write(self.outputs.items, items)
-        is_clean = not any(" dropped: " in name for name in self.counts)
-        self._write(self.outputs.rejected, reduce(DataFrame.union, self.rejected), is_clean)
-        self.outputs.profile.write_counts(self.counts | self.inferred.to_profile())
-
-    def _load(self, source: Source, rules: Rules) -> Loaded:
+    def load(self, source: Source, rules: ReadRules) -> LoadedSource:
+        """Load a source with the inferred rules added to `rules`, and remember its date order."""
         rules = replace(
             rules,
             times=replace(rules.times, order=self.inferred.orders.get(source.kind)),
-            times_count=is_counter(self.last_event),
-            keeps_points=bool(self.inferred.keeps_points),
+            times_are_counter=is_counter(self.previous_end),
+            keeps_float_ids=bool(self.inferred.keeps_float_ids),
         )
-        loaded = load(self.spark, source, rules, self.in_scratch(source.kind))
-        if order := self.settings.date_order or loaded.rules.times.order:
+        loaded = load_source(self.spark, source, rules, self.task.in_scratch(source.kind))
+        if order := rules.settings.date_order or loaded.rules.times.order:
             self.inferred.orders[source.kind] = order
         return loaded
 
     def read_catalog(self) -> DataFrame:
-        if (source := self.items_source) is None:
-            fields = from_arrow_schema(SCHEMAS["items"]).fields
-            nulls = (F.lit(None).cast(field.dataType).alias(field.name) for field in fields)
-            return self.spark.range(0).select(*nulls)
-        loaded = self._load(source, Rules(self.settings))
+        """Read the catalog file as one row for each item. With no file, there are no rows."""
+        source, settings = self.task.params.items, self.task.params.ingest
+        if source is None:
+            columns = from_arrow_schema(SCHEMAS["items"]).fields
+            nulls = (F.lit(None).cast(column.dataType).alias(column.name) for column in columns)
+            return catalog.listed_items(self.spark.range(0).select(*nulls))
+        loaded = self.load(source, ReadRules(settings))
         ignored = () if self.is_serving else ("available",)  # a backtest does not read it
-        found = loaded.findings
-        refusals.require_usable(found, source, self.settings, self.is_refresh, ignored=ignored)
-        rows = catalog.deduplicated(loaded.rows).cache()
-        self._account("items", found, count_reasons(rows))
-        self.rejected.append(rejected_rows("items", rows, catalog.ITEM))
-        return rows
+        validation.require_usable(
+            loaded.stats, source, settings, may_be_empty=self.is_refresh, ignored=ignored
+        )
+        rows = catalog.mark_duplicates(loaded.rows).cache()
+        self.record_counts("items", loaded.stats, count_reasons(rows))
+        self.record_rejected("items", rows, catalog.ITEM_COLUMNS)
+        return catalog.listed_items(rows)
 
-    def _account(self, kind: Kind, found: Findings, reasons: Counter[str]) -> None:
-        """Count a source's rows by fate, and check that each has one."""
-        if reasons.total() != found.rows:
+    def record_counts(self, kind: Kind, stats: ReadStats, reason_counts: ReasonCounts) -> None:
+        """Add a source's row counts to the profile. Raise StageError if any row is unaccounted."""
+        if reason_counts.total() != stats.rows:
             raise StageError(
-                f"Of {found.rows:,} {kind} rows, {reasons.total():,} are accounted for."
+                f"Of {stats.rows:,} {kind} rows, {reason_counts.total():,} are accounted for."
             )
-        self.counts[f"{kind} rows"] = found.rows
-        for reason, n in sorted(reasons.items(), key=lambda each: (-each[1], each[0])):
-            self.counts |= {f"{kind} dropped: {reason}": n} if n and reason != KEPT else {}
-        self.counts |= {f"{kind} with an unreadable {c}": n for c, n in found.unreadable.items()}
+        self.profile[profile_rows.INPUT_ROWS.format(kind=kind)] = stats.rows
+        dropped = {reason: n for reason, n in reason_counts.items() if reason and n}
+        for reason in sorted(dropped, key=lambda reason: (-dropped[reason], reason)):
+            self.profile[profile_rows.DROPPED.format(kind=kind, reason=reason)] = dropped[reason]
+        self._has_dropped_rows |= bool(dropped)
+        for column, count in stats.unreadable.items():
+            self.profile[profile_rows.UNREADABLE.format(kind=kind, column=column)] = count
 
-    def _write(self, table: Table, rows: DataFrame, is_empty: bool = False) -> None:
-        """A table that is known to be empty is written without Spark, which is quicker."""
-        if is_empty:
-            empty = to_arrow_schema(rows.schema.toNullable(), timezone="UTC").empty_table()
-            table.write(empty)
-        else:
-            delta.write(table, rows)
+    def record_rejected(self, kind: Kind, rows: DataFrame, shown: list[str]) -> None:
+        """Add the rows that have a `reason` to the rejected table.
+
+        A row that parsed well and was dropped later, such as a duplicate, has no raw text or
+        place. It is stored as JSON of its `shown` columns.
+        """
+        text, place = (
+            F.col(name) if name in rows.columns else F.lit(None).cast("string")
+            for name in ("row", "place")
+        )
+        row = F.coalesce(text, F.to_json(F.struct(*shown)))
+        columns = F.lit(kind).alias("file"), F.col("reason"), row.alias("row"), place.alias("place")
+        self._rejected.append(rows.where("reason is not null").select(*columns))
+
+    def finish(self, items: DataFrame) -> None:
+        """Write the items, the rejected rows and the profile."""
+        outputs, rejected = self.task.outputs, reduce(DataFrame.union, self._rejected)
+        delta.write(outputs.items, items)
+        write_table(outputs.rejected, rejected, is_empty=not self._has_dropped_rows)
+        outputs.profile.write_counts(self.profile | self.inferred.to_profile())
 
 
-def count_reasons(rows: DataFrame) -> Counter[str]:
-    return Counter({reason or KEPT: n for reason, n in rows.groupBy("reason").count().collect()})
-
-
-def rejected_rows(kind: Kind, rows: DataFrame, shown: list[str]) -> DataFrame:
-    """A row that was read without fault has no text or place, and is shown by its values."""
-    text, place = (
-        F.col(name) if name in rows.columns else F.lit(None).cast("string")
-        for name in ("row", "place")
+def count_reasons(rows: DataFrame) -> ReasonCounts:
+    return Counter(
+        {row["reason"]: row["count"] for row in rows.groupBy("reason").count().collect()}
     )
-    row = F.coalesce(text, F.to_json(F.struct(*shown)))
-    columns = F.lit(kind).alias("file"), F.col("reason"), row.alias("row"), place.alias("place")
-    return rows.where("reason is not null").select(*columns)
+
+
+def write_table(table: Table, rows: DataFrame, is_empty: bool) -> None:
+    """Replace a table. If `rows` is known to be empty, skip Spark, which is quicker."""
+    if is_empty:
+        table.write(to_arrow_schema(rows.schema.toNullable(), timezone="UTC").empty_table())
+    else:
+        delta.write(table, rows)

@@ -1,4 +1,4 @@
-"""A source as a DataFrame of checked rows. Executors read the files where they can."""
+"""Loads an input source as a DataFrame of parsed rows, on the executors where possible."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,40 +7,45 @@ from functools import partial
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from thaw_core.io.readers.reading import Job, Outcome, read_source
-from thaw_core.io.readers.rows import SCHEMAS, Findings, Rules
+from thaw_core.io.readers.reading import ReadJob, ReadResult, read_source
+from thaw_core.io.readers.rows import SCHEMAS, ReadRules, ReadStats
 from thaw_core.io.sources import Source
 from thaw_core.io.storage import StoredPath
 from thaw_jobs.delta import for_hadoop
 from thaw_jobs.session import executors_see, is_local
 
 SMALL_BYTES = 2**23
-"""The driver reads this much sooner than Spark starts a Python worker."""
+"""The driver reads a smaller source itself, which is quicker than starting a Python worker."""
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedSource:
     rows: DataFrame
-    findings: Findings
-    rules: Rules
+    """Every input row. One that is to be dropped has a `reason`."""
+    stats: ReadStats
+    rules: ReadRules
+    """The rules that were used in the end, with what the data showed about its times."""
 
 
-def load(spark: SparkSession, source: Source, rules: Rules, folder: StoredPath) -> Loaded:
-    findings, settled = read_source(source, rules, folder, partial(_map, spark, source, folder))
+def load_source(
+    spark: SparkSession, source: Source, rules: ReadRules, folder: StoredPath
+) -> LoadedSource:
+    """Parse a source into Parquet files in the scratch `folder`, and open those with Spark."""
+    stats, resolved = read_source(source, rules, folder, partial(_run_jobs, spark, source, folder))
     reader = spark.read.schema(from_arrow_schema(SCHEMAS[source.kind]))
-    return Loaded(reader.parquet(for_hadoop(folder.text)), findings, settled)
+    return LoadedSource(reader.parquet(for_hadoop(folder.text)), stats, resolved)
 
 
-def _map(
+def _run_jobs(
     spark: SparkSession,
     source: Source,
     folder: StoredPath,
-    read: Callable[[Job], Outcome],
-    jobs: list[Job],
-) -> Iterable[Outcome]:
-    """The driver streams, a batch at a time, what the executors cannot or need not read."""
+    read: Callable[[ReadJob], ReadResult],
+    jobs: list[ReadJob],
+) -> Iterable[ReadResult]:
+    """Run the read jobs on the executors, or on the driver if they are small or out of reach."""
     is_small = source.size < SMALL_BYTES or (len(jobs) == 1 and is_local(spark))
-    if is_small or not _is_in_reach(spark, source, folder, jobs):
+    if is_small or not _executors_can_read(spark, source, folder, jobs):
         return map(read, jobs)
     context = spark.sparkContext
     return (
@@ -50,10 +55,12 @@ def _map(
     )
 
 
-def _is_in_reach(spark: SparkSession, source: Source, folder: StoredPath, jobs: list[Job]) -> bool:
+def _executors_can_read(
+    spark: SparkSession, source: Source, folder: StoredPath, jobs: list[ReadJob]
+) -> bool:
     if is_local(spark):
         return True
     if any(location.is_remote for location in source.stored_paths):
-        # Executors are sure to have the keys only of the store that they write to.
+        # Executors are only known to have credentials for the store that they write to.
         return folder.is_remote and all(each.is_s3 for each in source.stored_paths)
-    return executors_see(spark, [piece.path for _, piece in jobs])
+    return executors_see(spark, [split.path for _, split in jobs])

@@ -1,4 +1,4 @@
-"""Whether the log and the catalog speak of the same items."""
+"""Checks that the log and the catalog use the same item ids."""
 
 import shlex
 
@@ -10,20 +10,24 @@ from thaw_core.io.readers.columns import other_item_columns
 from thaw_core.io.sources import Source
 from thaw_core.settings import Ingest
 
-_CLEAR_LEAD = 20
+_MIN_MATCH_RATIO = 20
 
 
-def is_item_first(rows: DataFrame, items: DataFrame, log: Source, earlier: bool | None) -> bool:
-    """In a log with no header, the item's column is the one that the catalog knows."""
+def is_item_first(rows: DataFrame, items: DataFrame, log: Source, previous: bool | None) -> bool:
+    """Tell whether a log with no header has the item before the user.
+
+    The item column is the one with far more values in the catalog. If neither has, use the
+    `previous` answer, or raise InputError if there is none.
+    """
     guessed, ids = rows.where("is_guessed"), items.select(F.col("item_id").alias("id"))
     first, second = (
         guessed.join(ids, F.col(name) == F.col("id"), "semi").count()
         for name in ("user_id", "item_id")
     )
-    if min(first, second) * _CLEAR_LEAD < max(first, second):
+    if min(first, second) * _MIN_MATCH_RATIO < max(first, second):
         return first > second
-    if earlier is not None:
-        return earlier
+    if previous is not None:
+        return previous
     width = max(len(g.layout.header or ()) for g in log.groups if g.layout.is_guessed)
     rest = '"rating","timestamp"' if width == 4 else '"timestamp"'
     raise InputError(
@@ -36,12 +40,16 @@ def is_item_first(rows: DataFrame, items: DataFrame, log: Source, earlier: bool 
 def require_same_ids(
     items: DataFrame, catalog: Source | None, settings: Ingest, allowed: int
 ) -> None:
-    """Raise if too many `given` rows are on unlisted items. A few are `allowed` in any share."""
-    is_logged, is_listed = F.col("given") > 0, F.col("is_listed")
+    """Raise InputError if too many events refer to items that the catalog lacks.
+
+    `items` needs a `new_events` column. Up to `allowed` such events pass whatever their share. Also
+    raise if one file's ids seem to have lost their leading zeros.
+    """
+    is_logged, is_listed = F.col("new_events") > 0, F.col("is_listed")
     is_unlisted, has_zero = is_logged & ~is_listed, F.col("item_id").rlike(r"^0\d+$")
     found = items.agg(
-        F.sum("given").alias("events"),
-        F.sum(F.when(is_unlisted, F.col("given")).otherwise(0)).alias("unlisted"),
+        F.sum("new_events").alias("events"),
+        F.sum(F.when(is_unlisted, F.col("new_events")).otherwise(0)).alias("unlisted"),
         F.min(F.when(is_unlisted, F.col("item_id"))).alias("example"),
         F.min(F.when(is_listed, F.col("item_id"))).alias("listed"),
         F.count_if(has_zero & is_logged).alias("logged_zeros"),
@@ -51,23 +59,22 @@ def require_same_ids(
         return
     if bool(found.logged_zeros) != bool(found.listed_zeros):
         # A spreadsheet reads 007 as the number 7.
-        twins = (
+        pairs = (
             items.where(is_logged != is_listed)
             .groupBy(F.regexp_replace("item_id", "^0+", ""))
             .agg(F.min("item_id").alias("whole"), F.max("item_id").alias("cut"))
         )
-        if twin := twins.where("whole != cut").first():
+        if pair := pairs.where("whole != cut").first():
             raise InputError(
-                f"The {'catalog' if found.logged_zeros else 'log'} has the item {twin.cut!r} where "
-                f"the other file has {twin.whole!r}, as if a spreadsheet had cut leading zeros: "
+                f"The {'catalog' if found.logged_zeros else 'log'} has the item {pair.cut!r} where "
+                f"the other file has {pair.whole!r}, as if a spreadsheet had cut leading zeros: "
                 "save it again with the ids as text, or set ingest.max_unlisted=1 if they differ."
             )
     if found.unlisted <= max(allowed, settings.max_unlisted * found.events):
         return
     name = catalog.path if catalog else "the stored catalog"
-    fix = (
-        f"{_fix(catalog, settings, found.unlisted == found.events)}, or raise ingest.max_unlisted."
-    )
+    suggestion = _suggest_fix(catalog, settings, found.unlisted == found.events)
+    fix = f"{suggestion}, or raise ingest.max_unlisted."
     if found.unlisted == found.events:
         raise InputError(
             f"No item of the log is in {name} (the log has {found.example!r}, the catalog "
@@ -79,7 +86,7 @@ def require_same_ids(
     )
 
 
-def _fix(catalog: Source | None, settings: Ingest, is_none_listed: bool) -> str:
+def _suggest_fix(catalog: Source | None, settings: Ingest, is_none_listed: bool) -> str:
     if catalog is None:
         return "give those items with --items"
     for group in catalog.groups if is_none_listed else ():

@@ -3,10 +3,9 @@
 from pyspark.sql import SparkSession
 
 from thaw_core.stages.specs.preparing import IngestCatalogTask
-from thaw_jobs.ingest import catalog
 from thaw_jobs.ingest.ingestion import Ingestion
 
 
 def run(spark: SparkSession, task: IngestCatalogTask) -> None:
     ingestion = Ingestion(spark, task)
-    ingestion.finish(catalog.listed(ingestion.read_catalog()))
+    ingestion.finish(ingestion.read_catalog())

@@ -1,14 +1,17 @@
-"""Ingest's profile in words: what was read, and what became of each kind of row."""
+"""Describes ingest's profile to the user: what was read, and which rows were dropped and why."""
 
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from thaw_core.io.readers.inferred import Inferred
+from thaw_core.io import profile_rows
+from thaw_core.io.readers.inferred import InferredRules
 from thaw_core.io.readers.rows import GUEST, RETURN
 from thaw_core.io.readers.times import is_counter
 
-_GAPS = ("items without a title", "events on unlisted items", "unavailable items")
+_GAPS = (profile_rows.UNTITLED_ITEMS, profile_rows.UNLISTED_EVENTS, profile_rows.UNAVAILABLE_ITEMS)
+"""Counts that are shown unless they are zero, as are those that match `_DETAILS`."""
+_DETAILS = re.compile(f"dropped|unreadable|^{profile_rows.TYPE_PREFIX}")
 _EXPLAINED = {
     GUEST: " (guests: they make no history, and still count as their items' sales)",
     RETURN: " (no purchases: they only make their items seen)",
@@ -16,34 +19,38 @@ _EXPLAINED = {
 
 
 def moment(micros: int) -> datetime:
+    """Convert microseconds since 1970 to a UTC datetime."""
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=micros)
 
 
 def when(micros: int) -> str:
+    """Format microseconds since 1970 as a UTC date, with the time unless it is midnight."""
     return f"{moment(micros):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
 
 
 def profile(counts: dict[str, int]) -> Iterator[str]:
-    if "events" in counts:
-        yield (
-            f"{counts['events']:,} events, {counts['users']:,} users, {counts['items']:,} items, "
-            f"{when(counts['first event'])} to {when(counts['last event'])}"
-        )
+    """Yield the lines that describe the `profile` table's counts to the user."""
+    events, targets = counts.get(profile_rows.EVENTS), counts.get(profile_rows.TARGETS)
+    if events is not None:
+        users, items = counts[profile_rows.USERS], counts[profile_rows.ITEMS]
+        first, last = counts[profile_rows.FIRST_EVENT], counts[profile_rows.LAST_EVENT]
+        yield f"{events:,} events, {users:,} users, {items:,} items, {when(first)} to {when(last)}"
     else:
-        yield f"{counts['items rows']:,} catalog rows"
+        yield f"{counts[profile_rows.INPUT_ROWS.format(kind='items')]:,} catalog rows"
     for name, n in counts.items():
-        if n and (name in _GAPS or re.search("dropped|unreadable|^rows of type", name)):
+        if n and (name in _GAPS or _DETAILS.search(name)):
             yield f"{name}: {n:,}{_EXPLAINED.get(name.partition(': ')[2], '')}"
-    if counts.get("targets") != counts.get("events"):
-        yield f"{counts['targets']:,} events are targets, the others history: see events.targets."
-    elif "target types" not in counts and sum(n.startswith("rows of type") for n in counts) > 1:
+    type_count = sum(name.startswith(profile_rows.TYPE_PREFIX) for name in counts)
+    if targets != events:
+        yield f"{targets:,} events are targets, the others history: see events.targets."
+    elif profile_rows.TARGET_TYPES not in counts and type_count > 1:
         yield "No type is a known purchase, so each but returns is a target: see events.targets."
-    if is_counter(counts.get("last event")):
+    if is_counter(counts.get(profile_rows.LAST_EVENT)):
         yield "The times are small numbers, and are taken as seconds from 1970."
-    yield from _inferences(Inferred.from_profile(counts))
+    yield from _describe_inferences(InferredRules.from_profile(counts))
 
 
-def _inferences(inferred: Inferred) -> Iterator[str]:
+def _describe_inferences(inferred: InferredRules) -> Iterator[str]:
     if inferred.is_catalog_from_log:
         yield "There is no catalog, so each item has its commonest title in the log."
     for kind, order in inferred.orders.items():

@@ -1,4 +1,4 @@
-"""Input that is in memory. It is saved in the output folder, and then read as any file is."""
+"""Saves a DataFrame or Arrow table in the output folder, so that ingest can read it as a file."""
 
 import hashlib
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from thaw.runtime.workspace import Workspace
 from thaw_core.errors import InputError
 from thaw_core.io.readers.batches import as_strings
-from thaw_core.io.readers.columns import Kind, match_columns, numbered
-from thaw_core.io.readers.typed_files import paths_in
+from thaw_core.io.readers.columns import Kind, deduplicate_names, match_columns
+from thaw_core.io.readers.typed_files import column_paths
 from thaw_core.settings import Ingest
 
 FOLDER = "given"
@@ -26,10 +26,13 @@ def save(
     needed: Sequence[str],
     out: str | Path,
 ) -> str:
-    """Write the columns that thaw reads, under a name that follows from their content."""
+    """Write the columns that thaw uses to a Parquet file named by its hash, and return its path.
+
+    Raise InputError, before writing anything, if a `needed` column is missing.
+    """
     rows = _from_pandas(frame) if isinstance(frame, pd.DataFrame) else pa.table(frame)
-    rows = rows.rename_columns(numbered(rows.column_names))
-    paths = paths_in(rows.schema)
+    rows = rows.rename_columns(deduplicate_names(rows.column_names))
+    paths = column_paths(rows.schema)
     found = match_columns(kind, f"The table of {kind}", list(paths), settings.columns, needed)
     sink = pa.BufferOutputStream()
     pq.write_table(rows.select(sorted({paths[name][0] for name in found.values()})), sink)
@@ -41,7 +44,7 @@ def save(
 
 
 def _from_pandas(frame: pd.DataFrame) -> pa.Table:
-    """A named index is a column too."""
+    """Convert a DataFrame to Arrow. A named index becomes a column."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame
     columns = [_column(values) for _, values in frame.items()]
@@ -49,7 +52,10 @@ def _from_pandas(frame: pd.DataFrame) -> pa.Table:
 
 
 def _column(values: pd.Series) -> pa.Array:
-    """Python objects go as text: Arrow refuses 7 beside "x", and rounds a long id beside 7.5."""
+    """Convert a column to Arrow, with Python objects as text.
+
+    Arrow would refuse 7 beside "x", and would round a long id beside 7.5.
+    """
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
     if values.dtype != object and not isinstance(values.dtype, pd.PeriodDtype):
@@ -63,7 +69,7 @@ def _column(values: pd.Series) -> pa.Array:
 
 
 def _remove_unplanned(workspace: Workspace, kind: Kind) -> None:
-    """Delete the tables of earlier calls that no stored plan reads."""
+    """Delete the files that earlier calls saved, unless a stored plan still reads them."""
     with suppress(InputError):  # there is no plan yet
         planned = {s.path for plan in workspace.plans.values() for s in plan.sources.values()}
         for entry in () if workspace.is_busy else (workspace.path / FOLDER).entries():

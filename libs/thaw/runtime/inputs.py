@@ -1,4 +1,4 @@
-"""The log and the catalog that a command is given."""
+"""Turns the log and the catalog that a command is given into `Source`s."""
 
 import os
 from collections.abc import Sequence
@@ -28,7 +28,12 @@ def describe(
     out: str | Path,
     are_changes: bool = False,
 ) -> dict[str, Source]:
-    """Files of changes may be empty, and need no titles. One error tells what is amiss in both."""
+    """Describe the log and any catalog, keyed by "interactions" and "items".
+
+    A table in memory is first saved in the output folder `out`. With `are_changes`, the files add
+    to earlier ones, so they may be empty and need no titles. Raise one InputError for the problems
+    of both.
+    """
     events, needed = settings.events, [*NEEDED["interactions"]]
     needed += ["event_type"] if events.targets or events.history or events.seen else []
     needed += ["rating"] if events.min_rating is not None else []
@@ -36,26 +41,30 @@ def describe(
     wanted: list[tuple[Kind, Given, Sequence[str]]] = [("interactions", interactions, needed)]
     if items is not None:
         wanted.append(("items", items, ["item_id"] if are_changes else NEEDED["items"]))
-    described, faults = dict[str, Source](), []
+    described, errors = dict[str, Source](), []
     for kind, given, columns in wanted:
         try:
-            described[kind] = _source(kind, given, settings.ingest, columns, out, are_changes)
-        except InputError as fault:
-            faults.append(str(fault))
-    if faults:
-        raise InputError(" And ".join(faults))
+            described[kind] = _describe_source(
+                kind, given, settings.ingest, columns, out, are_changes
+            )
+        except InputError as error:
+            errors.append(str(error))
+    if errors:
+        raise InputError(" And ".join(errors))
     return described
 
 
 def describe_catalog(items: Given, settings: Settings, out: str | Path) -> dict[str, Source]:
-    return {"items": _source("items", items, settings.ingest, NEEDED["items"], out, False)}
+    """Describe a catalog that has no log, keyed by "items"."""
+    return {"items": _describe_source("items", items, settings.ingest, NEEDED["items"], out, False)}
 
 
 def has_changed(source: Source) -> bool:
-    return source.has_changed(_checksums())
+    """Tell whether a source's local files have changed since it was described."""
+    return source.has_changed(_checksum_cache())
 
 
-def _source(
+def _describe_source(
     kind: Kind,
     given: Given,
     settings: Ingest,
@@ -73,12 +82,12 @@ def _source(
             f"The {kind} cannot be this {type(given).__name__}: give a path, a list of paths, a "
             "pandas DataFrame or an Arrow table."
         )
-    source = sources.describe(kind, paths, settings, needed, may_be_empty, _checksums())
+    source = sources.describe(kind, paths, settings, needed, may_be_empty, _checksum_cache())
     for location in source.stored_paths:
         if Path(StoredPath.of(out).text).is_relative_to(location.text):
             raise InputError(f"{out} lies within the input {location.text}: give --out another.")
     return source
 
 
-def _checksums() -> Path:
+def _checksum_cache() -> Path:
     return cache_folder() / "checksums"

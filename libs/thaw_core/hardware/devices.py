@@ -18,36 +18,38 @@ class Gpu(BaseModel, frozen=True):
     """In bytes."""
     has_bfloat16: bool = False
     fault: str | None = None
-    """Why torch cannot use it."""
+    """Why torch cannot use it, or None if it can."""
 
 
 GPUS = TypeAdapter(list[Gpu])
 
 
 def find_gpus() -> list[Gpu]:
-    """The visible GPUs in CUDA's order. If CUDA does not start, one entry that says why."""
+    """List the visible GPUs in CUDA's order. If CUDA does not start, one entry says why."""
     import torch  # takes seconds
 
     try:
         torch.cuda.init()
-    except (AssertionError, RuntimeError) as error:  # the first is for a torch built without CUDA
+    except (AssertionError, RuntimeError) as error:  # a CPU-only torch raises AssertionError
         return [Gpu(name="GPU", fault=str(error).strip().partition("\n")[0])]
-    found, built = [], torch.cuda.get_arch_list()
+    gpus, architectures = [], torch.cuda.get_arch_list()
     for index in range(torch.cuda.device_count()):
         device = torch.cuda.get_device_properties(index)
         fault = (
             f"torch {torch.__version__} has no kernels for compute capability "
             f"{device.major}.{device.minor}"
         )
-        found.append(
+        gpus.append(
             Gpu(
                 name=device.name,
                 memory=device.total_memory,
                 has_bfloat16=has_bfloat16(f"cuda:{index}"),
-                fault=None if _has_kernels(built, 10 * device.major + device.minor) else fault,
+                fault=None
+                if _has_kernels(architectures, 10 * device.major + device.minor)
+                else fault,
             )
         )
-    return found
+    return gpus
 
 
 def has_bfloat16(device: str) -> bool:
@@ -58,16 +60,20 @@ def has_bfloat16(device: str) -> bool:
 
 
 def half_precision(gpus: Iterable[Gpu]) -> Literal["bfloat16", "float16"]:
-    """The 16-bit type that all of these GPUs have."""
+    """Choose the 16-bit dtype that all of these GPUs support."""
     return "bfloat16" if all(gpu.has_bfloat16 for gpu in gpus) else "float16"
 
 
-def _has_kernels(built: list[str], capability: int) -> bool:
-    """Machine code (`sm_80`) runs on later GPUs of its major version, PTX (`compute_80`) on all."""
-    for name in built:
+def _has_kernels(architectures: list[str], capability: int) -> bool:
+    """Tell whether torch was built for a compute capability, given as 80 for 8.0.
+
+    Machine code (`sm_80`) runs on later GPUs of the same major version, and PTX (`compute_80`) on
+    all later ones.
+    """
+    for name in architectures:
         kind, _, number = name.partition("_")
         if kind not in ("sm", "compute"):
-            return True  # ROCm's, which have no such rule
+            return True  # a ROCm architecture, to which this rule does not apply
         needed = int(number.rstrip("af"))
         if needed <= capability and (kind == "compute" or needed // 10 == capability // 10):
             return True

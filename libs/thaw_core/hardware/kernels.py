@@ -1,4 +1,4 @@
-"""Faster stand-ins for two of torch's operations on a CPU."""
+"""Faster CPU versions of torch's dropout and linear layer."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,10 @@ from torch.nn import functional as F
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
-    """torch draws 64 random bits for each value, which takes longer than a linear layer."""
+    """Apply dropout, drawing 16 random bits for each value on a CPU.
+
+    torch draws 64, which takes longer than a linear layer.
+    """
     if not rate or values.device.type != "cpu":
         return F.dropout(values, rate)
     bits = torch.empty(values.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
@@ -14,25 +17,29 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     return values * (draws >= int(rate * 2**16) - 2**15).to(values.dtype).div_(1 - rate)
 
 
-class _Linear(nn.Module):
-    """torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD's processors.
+class _OneDnnLinear(nn.Module):
+    """A linear layer for inference that runs on oneDNN.
 
-    oneDNN, which torch also ships, uses it everywhere.
+    torch's default for float32, MKL, does not use AVX-512 on AMD processors. oneDNN ships with
+    torch, and does.
     """
 
-    def __init__(self, plain: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.weight, self.bias = plain.weight, plain.bias
+        self.weight, self.bias = linear.weight, linear.bias
 
     def forward(self, values: Tensor) -> Tensor:
         return F.linear(values.contiguous().to_mkldnn(), self.weight, self.bias).to_dense()
 
 
 def use_onednn(model: nn.Module) -> nn.Module:
-    """The same model, changed in place where that helps. It can no longer be trained."""
+    """On an AVX-512 CPU, switch a model's float32 linear layers to oneDNN, in place.
+
+    Return the model, which can then no longer be trained.
+    """
     if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512":
         for parent in list(model.modules()):
             for name, child in parent.named_children():
                 if type(child) is nn.Linear and child.weight.dtype == torch.float32:
-                    setattr(parent, name, _Linear(child))
+                    setattr(parent, name, _OneDnnLinear(child))
     return model

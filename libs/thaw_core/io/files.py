@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Atomic replacement of a local file or folder."""
 
 import shutil
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""S3 as Arrow and deltalake reach it. Keys, region and endpoint are the usual AWS variables."""
+"""S3 connections for Arrow and deltalake, configured by the usual AWS variables and profiles."""
 
 import os
 from configparser import Error as ConfigError
@@ -16,17 +16,21 @@ INPUT_ATTEMPTS = 3
 
 
 def endpoint() -> str | None:
+    """The URL of an S3-compatible server, or None for Amazon's."""
     return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
 
 def region() -> str | None:
-    """The region of the environment or the profile. A server with an endpoint needs some region."""
+    """The region from the environment or the profile. A custom endpoint defaults to us-east-1."""
     given = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     return given or _profile_region() or ("us-east-1" if endpoint() else None)
 
 
 def _profile_region() -> str | None:
-    """Arrow would read it too, but where there is none it asks a cloud's metadata service."""
+    """Read the AWS profile's region.
+
+    Arrow could read it too, but if there is none Arrow asks the cloud's metadata service.
+    """
     config, name = RawConfigParser(strict=False), os.environ.get("AWS_PROFILE") or "default"
     with suppress(ConfigError):
         config.read(Path(os.environ.get("AWS_CONFIG_FILE") or "~/.aws/config").expanduser())
@@ -35,16 +39,17 @@ def _profile_region() -> str | None:
 
 
 def file_system(bucket: str, attempts: int = ATTEMPTS) -> fs.S3FileSystem:
-    return _connected(bucket, attempts, endpoint(), region(), os.environ.get("AWS_ACCESS_KEY_ID"))
+    """Return Arrow's file system for a bucket. It is cached until the AWS variables change."""
+    return _connect(bucket, attempts, endpoint(), region(), os.environ.get("AWS_ACCESS_KEY_ID"))
 
 
 @cache
-def _connected(
-    bucket: str, attempts: int, url: str | None, where: str | None, _key: str | None
+def _connect(
+    bucket: str, attempts: int, url: str | None, region_name: str | None, _key: str | None
 ) -> fs.S3FileSystem:
     return fs.S3FileSystem(
         endpoint_override=url,
-        region=where if url else fs.resolve_s3_region(bucket),  # a bucket may be in another
+        region=region_name if url else fs.resolve_s3_region(bucket),  # each bucket has its own
         retry_strategy=fs.AwsDefaultS3RetryStrategy(max_attempts=attempts),
         allow_delayed_open=True,  # a small file is one request, not three
         request_timeout=60,
@@ -52,8 +57,9 @@ def _connected(
 
 
 def delta_options(bucket: str) -> dict[str, str]:
+    """Return deltalake's `storage_options` for a bucket."""
     options = {"aws_region": file_system(bucket).region, "max_retries": "1000"}
-    options |= {"retry_timeout": "60s"}  # its waits are random and short, so time is the bound
+    options |= {"retry_timeout": "60s"}  # its waits are short and random, so limit the time
     if url := endpoint():
         options |= {"aws_endpoint_url": url, "allow_http": str(url.startswith("http:")).lower()}
         if not os.environ.get("AWS_ACCESS_KEY_ID"):

@@ -1,4 +1,4 @@
-"""Delta tables without a JVM: stamps, reads, and commits of files that others wrote."""
+"""Reads, writes and commits Delta tables through deltalake, with no JVM."""
 
 import json
 import re
@@ -21,13 +21,13 @@ from thaw_core.format import FORMAT
 from thaw_core.io.storage import StoredPath
 
 REQUESTS_AT_ONCE = 16
-"""On an object store, waiting is most of what a small request costs."""
+"""Threads for small requests to an object store, whose cost is mostly latency."""
 
 
 _MAINTENANCE = re.compile(r"VACUUM.*|OPTIMIZE|REORG|(UN)?SET TBLPROPERTIES|UPGRADE PROTOCOL")
 """Delta operations that leave a table's rows as they are."""
 _RELEASES = "thaw-release"
-"""The application whose Delta transaction version is the number of a table's release."""
+"""The Delta application id whose transaction version is the table's release number."""
 _LAST_WRITE = "_thaw_last_write.json"
 _MODEL_FOLDER = re.compile(r"_[0-9a-f]{24}")
 
@@ -38,27 +38,28 @@ class Snapshot(BaseModel, frozen=True):
     path: str
     version: int | None = None
     columns: tuple[str, ...] | None = None
-    """If given, the others are not shown."""
+    """If given, only these columns are read."""
 
 
 def stamp(stage: str, fingerprint: str) -> str:
-    """What a Delta commit of thaw's records as its `userMetadata`."""
+    """Build the `userMetadata` of a Delta commit, which says what task wrote the table."""
     return json.dumps({"format": FORMAT, "stage": stage, "fingerprint": fingerprint})
 
 
 @dataclass(frozen=True)
 class TableHead:
-    """The last commit that changed a table's rows. It has a fingerprint only if thaw made it."""
+    """The last commit that changed a table's rows."""
 
     table_id: str
     version: int
     fingerprint: str | None
+    """The fingerprint in the commit's stamp. None if thaw did not make the commit."""
     current: int
-    """The newest version, which has the same rows. Only that is safe from Delta's retention."""
+    """The newest version, which has the same rows. Delta's retention may expire all others."""
 
 
 def require_plain_path(path: str) -> None:
-    """deltalake reads a path as a URL, and Spark as a glob."""
+    """Raise InputError for characters that deltalake takes as URL syntax, or Spark as a glob."""
     if found := re.search(r"[][{}*?#:|\\]|%[0-9A-Fa-f]{2}", path):
         raise InputError(
             f"Delta tables cannot be used under {path}, which holds {found[0]!r}: "
@@ -71,6 +72,7 @@ def open_table(path: str, version: int | None = None) -> DeltaTable:
 
 
 def head(path: str) -> TableHead | None:
+    """Return the last commit that changed a table's rows, or None if there is no table."""
     # Asking deltalake about a missing folder would create it.
     if not any(file.extension == "json" for file in (StoredPath(path) / "_delta_log").entries()):
         return None
@@ -87,7 +89,7 @@ def head(path: str) -> TableHead | None:
 
 
 def last_write(table: DeltaTable) -> dict[str, Any]:
-    """The last commit that changed a table's rows. It is empty if the log has lost it."""
+    """Return the log entry of the last commit that changed rows, or {} if it has expired."""
     writes = (c for c in table.history() if not _MAINTENANCE.fullmatch(c.get("operation", "")))
     return next(writes, {})
 
@@ -100,14 +102,16 @@ def _fingerprint_of(commit: dict[str, Any]) -> str | None:
 
 
 def fingerprint_at(snapshot: Snapshot) -> str | None:
+    """Return the fingerprint that a snapshot's version was committed with, if any."""
     commits = open_table(snapshot.path).history()
     return next((_fingerprint_of(c) for c in commits if c["version"] == snapshot.version), None)
 
 
 def settle(path: str) -> None:
-    """Record a table's last write beside its log, and delete the weights of its earlier models.
+    """Save a table's head in a file beside its log, and delete the files of its earlier models.
 
-    Delta's log forgets a commit after 30 days, and its vacuum leaves such folders alone.
+    Both are needed because Delta's log forgets a commit after 30 days, and VACUUM skips the models'
+    folders.
     """
     found, folder = head(path), StoredPath(path)
     if found and found.fingerprint:
@@ -118,38 +122,41 @@ def settle(path: str) -> None:
 
 
 def unsettle(path: str) -> None:
-    """Delete that record before a write, so that a kill cannot leave it beside other rows."""
+    """Delete the file that `settle` saved, so that a crash in a write leaves no stale head."""
     (StoredPath(path) / _LAST_WRITE).remove()
 
 
 def _model_folders(table: StoredPath) -> list[str]:
-    """A model's files lie within its table, in a folder named for its fingerprint."""
+    """List the folders of model files inside a table's folder. Each is named for a fingerprint."""
     return [each.base_name for each in table.entries() if _MODEL_FOLDER.fullmatch(each.base_name)]
 
 
 def heads(paths: list[str]) -> list[TableHead | None]:
+    """Return `head` for many tables, in parallel."""
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         return list(pool.map(head, paths))
 
 
 def latest(path: str) -> Snapshot | None:
+    """Return a table's newest version, or None if there is no table."""
     found = head(path)
     return Snapshot(path=path, version=found.current) if found else None
 
 
 def size(snapshot: Snapshot) -> int:
-    """In bytes, as stored."""
+    """Return the size of a snapshot's files, in bytes."""
     files = pa.table(open_table(snapshot.path, snapshot.version).get_add_actions())
     return pc.sum(files["size_bytes"], min_count=0).as_py()
 
 
 def file_names(snapshot: Snapshot) -> list[str]:
-    """The Parquet files that hold a snapshot's rows, within the table's folder."""
+    """List a snapshot's Parquet files, relative to the table's folder."""
     files = pa.table(open_table(snapshot.path, snapshot.version).get_add_actions())
     return files["path"].to_pylist()
 
 
 def dataset(snapshot: Snapshot) -> ds.Dataset:
+    """Open a snapshot as an Arrow dataset, which reads lazily."""
     # Arrow's own file system: deltalake's calls back into Python, which can hang at exit.
     folder = StoredPath(snapshot.path)
     files = SubTreeFileSystem(folder.key, folder.system)
@@ -164,21 +171,23 @@ def dataset(snapshot: Snapshot) -> ds.Dataset:
 def read(
     snapshot: Snapshot, columns: list[str] | None = None, where: pc.Expression | None = None
 ) -> pa.Table:
+    """Read a snapshot into memory, optionally only some columns and the rows that match `where`."""
     return dataset(snapshot).to_table(columns=columns, filter=where)
 
 
 def read_counts(snapshot: Snapshot) -> dict[str, int]:
+    """Read a table of `name` and `value` columns as a dict."""
     return {row["name"]: row["value"] for row in read(snapshot).to_pylist()}
 
 
 def release_number(path: str) -> int | None:
-    """The release that a table shows. Unlike a commit's stamp, it outlives the log's entry."""
+    """Return the release that a table holds. Unlike a stamp, it outlives the log's entry."""
     return open_table(path).transaction_version(_RELEASES) if head(path) else None
 
 
-def _stamped(stamp: str, release: int | None = None) -> CommitProperties:
-    marks = None if release is None else [Transaction(_RELEASES, release)]
-    return CommitProperties(custom_metadata={"userMetadata": stamp}, app_transactions=marks)
+def _commit_properties(stamp: str, release: int | None = None) -> CommitProperties:
+    transactions = None if release is None else [Transaction(_RELEASES, release)]
+    return CommitProperties(custom_metadata={"userMetadata": stamp}, app_transactions=transactions)
 
 
 def write(path: str, rows: pa.Table, stamp: str) -> None:
@@ -189,13 +198,13 @@ def write(path: str, rows: pa.Table, stamp: str) -> None:
         mode="overwrite",
         schema_mode="overwrite",
         storage_options=StoredPath(path).delta_options,
-        commit_properties=_stamped(stamp),
+        commit_properties=_commit_properties(stamp),
     )
 
 
 @dataclass(frozen=True)
 class Copy:
-    """A snapshot's files in another table's folder, where no reader sees them until `commit`."""
+    """A snapshot's files, copied to another table's folder and invisible until `commit`."""
 
     folder: StoredPath
     files: list[StoredPath]
@@ -203,6 +212,7 @@ class Copy:
 
     @classmethod
     def prepare(cls, snapshot: Snapshot, path: str) -> Self:
+        """Copy a snapshot's Parquet and model files into the table folder at `path`."""
         source, folder = StoredPath(snapshot.path), StoredPath(path)
         pairs = [
             (source / name, folder / f"part-{uuid4()}.parquet") for name in file_names(snapshot)
@@ -218,6 +228,7 @@ class Copy:
         return cls(folder, [copy for _, copy in pairs], schema)
 
     def commit(self, stamp: str, release: int | None = None) -> None:
+        """Replace the table's rows with the copied files."""
         commit_files(self.folder, self.files, self.schema, "overwrite", stamp, release)
 
 
@@ -229,21 +240,24 @@ def commit_files(
     stamp: str,
     release: int | None = None,
 ) -> None:
-    """Make Parquet files that lie in a table's folder its rows, or `append` them to those."""
+    """Commit Parquet files that are already in a table's folder, creating the table if need be.
+
+    `mode` is "overwrite" or "append". A `release` is recorded for `release_number`.
+    """
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        added = list(pool.map(_addition, files))
-    columns, stamped = Schema.from_arrow(schema), _stamped(stamp, release)
+        added = list(pool.map(_add_action, files))
+    columns, properties = Schema.from_arrow(schema), _commit_properties(stamp, release)
     if head(folder.text):
         table = open_table(folder.text)
-        table.create_write_transaction([*added], mode, columns, commit_properties=stamped)
+        table.create_write_transaction([*added], mode, columns, commit_properties=properties)
     else:
         options = folder.delta_options
         create_table_with_add_actions(
-            folder.text, columns, added, storage_options=options, commit_properties=stamped
+            folder.text, columns, added, storage_options=options, commit_properties=properties
         )
 
 
-def _addition(file: StoredPath) -> AddAction:
+def _add_action(file: StoredPath) -> AddAction:
     stats = json.dumps({"numRecords": file.parquet_metadata().num_rows})
     length, now = file.system.get_file_info(file.key).size, time.time_ns() // 10**6
     return AddAction(file.name, length, {}, now, True, stats)

@@ -1,1 +1,1 @@
-"""Reading the log and the catalog. Each row is kept or given a reason, and no engine is needed."""
+"""Parsers for the log and the catalog. They keep each row or give a reason, and need no engine."""

@@ -1,4 +1,4 @@
-"""Rows as every reader gives them: under thaw's column names, and as text that is yet unchecked."""
+"""The batch of raw rows that every file reader yields, and conversions of its values."""
 
 import ast
 import json
@@ -15,17 +15,19 @@ import pyarrow.compute as pc
 BATCH_ROWS = 2**16
 BATCH_CHARACTERS = 2**24
 HEADER = "header"
-"""A column with the text of each row that repeats the header."""
+"""The name of an extra column, which holds the text of each row that repeats the header."""
 NESTED = r"""^(\[\s*(["'\d{\[].*)?\]|\{\s*(["'].*)?\})$"""
-"""A list or an object that is written as text."""
+"""Matches a list or an object that is written as text."""
 
 
 @dataclass
-class Batch:
+class RawBatch:
+    """Rows under thaw's column names, whose values are not yet parsed or validated."""
+
     columns: dict[str, pa.Array]
     """Strings, or timestamps where the file has them as such."""
     lines: pa.Array
-    """Where each row starts in its file, from 1."""
+    """The line or row at which each row starts in its file, from 1."""
     malformed: pa.Array
     """The text of a row that could not be parsed, or null."""
 
@@ -33,21 +35,22 @@ class Batch:
         return len(self.lines)
 
     def __getitem__(self, name: str) -> pa.Array:
-        """A column, which is all null if the file lacks it."""
+        """Return a column, which is all null if the file lacks it."""
         return self.columns[name] if name in self.columns else pa.nulls(len(self), pa.string())
 
-    def take(self, rows: pa.Array) -> "Batch":
+    def take(self, rows: pa.Array) -> "RawBatch":
         columns = {name: values.take(rows) for name, values in self.columns.items()}
-        return Batch(columns, self.lines.take(rows), self.malformed.take(rows))
+        return RawBatch(columns, self.lines.take(rows), self.malformed.take(rows))
 
 
-def each_distinct(values: pa.Array, convert: Callable[[Any], Any], to: pa.DataType) -> pa.Array:
+def map_distinct(values: pa.Array, convert: Callable[[Any], Any], to: pa.DataType) -> pa.Array:
     """Apply a function to a column, once for each distinct value. Null stays null."""
     encoded = values.dictionary_encode()
     return pa.array(list(map(convert, encoded.dictionary.to_pylist())), to).take(encoded.indices)
 
 
 def matches(values: pa.Array, pattern: str) -> pa.Array:
+    """Test each value against a regular expression. Null gives false."""
     return pc.match_substring_regex(values, pattern).fill_null(False)
 
 
@@ -56,7 +59,7 @@ def as_strings(values: Iterable[object]) -> pa.Array:
 
 
 def as_string(value: object) -> str | None:
-    """Write a value of any type as text: 17.0 as 17, bytes as a UUID, a list as JSON."""
+    """Convert a value of any type to text: 17.0 to 17, bytes to a UUID, a list to JSON."""
     match value:
         case str():  # JSON can hold half of a surrogate pair, and UTF-8 cannot
             return value if value.isascii() else value.encode(errors="backslashreplace").decode()
@@ -69,7 +72,7 @@ def as_string(value: object) -> str | None:
         case Decimal():
             return str(int(value)) if value == int(value) else f"{value:f}"
         case bytes():
-            return _decoded(value)
+            return _decode_bytes(value)
         case dict() if len(value) == 1 and str(next(iter(value))).startswith("$"):
             return as_string(*value.values())  # MongoDB's {"$oid": ...} and {"$date": ...}
         case dict() | list() | tuple():
@@ -77,8 +80,8 @@ def as_string(value: object) -> str | None:
     return str(value)
 
 
-def _decoded(value: bytes) -> str:
-    """Older Parquet writers store text as bytes too."""
+def _decode_bytes(value: bytes) -> str:
+    """Decode bytes as text, which older Parquet writers store so, or else as a UUID or hex."""
     text = value.decode(errors="replace")
     if "\ufffd" not in text and "".join(text.split()).isprintable():
         return text
@@ -88,9 +91,9 @@ def _decoded(value: bytes) -> str:
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
 
-def parsed(text: str, is_literal: bool = True) -> Any:
-    """JSON, whose numbers keep their digits, or a Python literal. None if it is neither."""
-    for parse in (_JSON.decode, ast.literal_eval)[: 1 + is_literal]:
+def parse_nested(text: str, allow_literal: bool = True) -> Any:
+    """Parse JSON, keeping numbers as text, or else a Python literal. Return None if both fail."""
+    for parse in (_JSON.decode, ast.literal_eval)[: 1 + allow_literal]:
         try:
             return parse(text)
         except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
@@ -98,26 +101,29 @@ def parsed(text: str, is_literal: bool = True) -> Any:
     return None
 
 
-def dig(value: object, path: Sequence[str]) -> object:
-    """Follow keys into a nested value. In a list, follow them into each entry."""
+def get_nested(value: object, path: Sequence[str]) -> object:
+    """Look up a path of keys in a nested value. In a list, look it up in each entry."""
     if not path:
         return value
     if isinstance(value, list):
-        return [dig(entry, path) if isinstance(entry, dict) else None for entry in value]
-    return dig(value.get(path[0]), path[1:]) if isinstance(value, dict) else None
+        return [get_nested(entry, path) if isinstance(entry, dict) else None for entry in value]
+    return get_nested(value.get(path[0]), path[1:]) if isinstance(value, dict) else None
 
 
-def one_row_for_each_item(batch: Batch, shared: Collection[str]) -> Batch:
-    """Unnest lists of items. A list of the same length goes with them, unless it is `shared`."""
+def explode_items(batch: RawBatch, shared: Collection[str]) -> RawBatch:
+    """Turn a row whose `item_id` is a list into one row for each item.
+
+    Other lists of the same length are split with it, except in the `shared` columns.
+    """
     if not pc.any(is_list := matches(batch["item_id"], r"^\s*\[")).as_py():
         return batch
     baskets = [
-        parsed(text) if listed else None
+        parse_nested(text) if listed else None
         for text, listed in zip(batch["item_id"].to_pylist(), is_list.to_pylist(), strict=True)
     ]
     sizes = [len(basket) if isinstance(basket, list) else 0 for basket in baskets]
     rows = [row for row, size in enumerate(sizes) for _ in range(max(size, 1))]
-    spread = batch.take(pa.array(rows, pa.int64()))
+    exploded = batch.take(pa.array(rows, pa.int64()))
     for name, values in batch.columns.items():
         if (
             name not in shared
@@ -125,10 +131,11 @@ def one_row_for_each_item(batch: Batch, shared: Collection[str]) -> Batch:
             and pc.any(matches(values, r"^\s*\[")).as_py()
         ):
             pairs = zip(values.to_pylist(), sizes, strict=True)
-            spread.columns[name] = as_strings(e for pair in pairs for e in _entries(*pair))
-    return spread
+            exploded.columns[name] = as_strings(e for pair in pairs for e in _entries(*pair))
+    return exploded
 
 
 def _entries(text: str | None, size: int) -> Sequence[object]:
-    found = parsed(text) if size and text and text.lstrip().startswith("[") else None
+    """Return a cell's value for each of `size` items: its list's entries, or itself repeated."""
+    found = parse_nested(text) if size and text and text.lstrip().startswith("[") else None
     return found if isinstance(found, list) and len(found) == size else [text] * max(size, 1)

@@ -1,4 +1,4 @@
-"""What changes when an input's content does, and only then."""
+"""Checksums of the input, which change when its content does and not when it is only touched."""
 
 import hashlib
 import json
@@ -16,41 +16,42 @@ from thaw_core.io.files import replacing
 from thaw_core.io.storage import StoredPath
 
 CACHED_FROM_BYTES = 2**25
-"""Less is hashed in a tenth of a second."""
-SETTLED_SECONDS = 2
-"""A file that changed more lately could change again within the same tick of its clock."""
+"""Smaller input is hashed in a tenth of a second, so its hashes are not cached."""
+MIN_AGE_SECONDS = 2
+"""A newer file's hash is not cached: it could change again within one tick of the clock."""
 
 
-def of_delta(location: StoredPath) -> list[str]:
-    """Give the table's id, and its last version that is more than upkeep."""
+def delta_state(location: StoredPath) -> list[str]:
+    """Return a Delta table's id, and the last version that changed its rows."""
     table = tables.open_table(location.text)
     return [str(table.metadata().id), str(tables.last_write(table).get("version", table.version()))]
 
 
-def of_files(location: StoredPath, files: list[fs.FileInfo], cache: Path | None) -> list[str]:
-    """Give a checksum for each file: the store's own, or a hash of a local file's content.
+def file_checksums(location: StoredPath, files: list[fs.FileInfo], cache: Path | None) -> list[str]:
+    """Return a checksum for each file: an object store's ETag, or a hash of a local file.
 
-    Hashes are kept in `cache` under the inode's change time, which no program can set back.
+    Hashes are cached in the folder `cache`. The key includes the inode's change time, which no
+    program can set back.
     """
     if not isinstance(location.input_system, fs.LocalFileSystem):
         with ThreadPoolExecutor(tables.REQUESTS_AT_ONCE) as pool:
-            return list(pool.map(partial(_tag, location), files))
+            return list(pool.map(partial(_read_etag, location), files))
     if cache is None or sum(file.size for file in files) < CACHED_FROM_BYTES:
         return [_hash(Path(file.path)) for file in files]
-    store, known, kept, hashes = cache / f"{digest(location.text)}.json", {}, {}, []
+    cache_file, cached, to_cache, hashes = cache / f"{digest(location.text)}.json", {}, {}, []
     with suppress(OSError, ValueError):
-        known = json.loads(store.read_text())
+        cached = json.loads(cache_file.read_text())
     for path in (Path(file.path) for file in files):
         stat, now = path.stat(), time.time()
         key = f"{path} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-        hashes.append(known.get(key) or _hash(path))
-        if now - stat.st_ctime > SETTLED_SECONDS:
-            kept[key] = hashes[-1]
-    if kept != known:
-        with suppress(OSError):  # a home that is read-only costs time alone
+        hashes.append(cached.get(key) or _hash(path))
+        if now - stat.st_ctime > MIN_AGE_SECONDS:
+            to_cache[key] = hashes[-1]
+    if to_cache != cached:
+        with suppress(OSError):  # with a read-only cache, files are just hashed again
             cache.mkdir(parents=True, exist_ok=True)
-            with replacing(store) as draft:
-                draft.write_text(json.dumps(kept))
+            with replacing(cache_file) as draft:
+                draft.write_text(json.dumps(to_cache))
     return hashes
 
 
@@ -69,7 +70,7 @@ def _hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:24]
 
 
-def _tag(location: StoredPath, file: fs.FileInfo) -> str:
+def _read_etag(location: StoredPath, file: fs.FileInfo) -> str:
     with location.open_seekable(file.path) as stream:
         found = {name.lower(): value for name, value in stream.metadata().items()}
     tag = found.get("etag")

@@ -1,4 +1,4 @@
-"""Which of a file's columns is which of thaw's."""
+"""Matches a file's column names to thaw's."""
 
 import re
 import shlex
@@ -60,14 +60,15 @@ USUAL_NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         "product": ("handle",),
     },
 }
+"""For each of thaw's columns, the names that files give it, in order of preference."""
 NEEDED: dict[Kind, tuple[str, ...]] = {
     "interactions": ("user_id", "item_id", "timestamp"),
     "items": ("item_id", "title"),
 }
 LOG_TEXTS = ("title", "categories", "brand")
-"""What a log can tell of its items, where there is no catalog."""
+"""The item texts that are taken from the log when there is no catalog."""
 DATE = "date"
-"""The day, in a log that has the time of day in another column."""
+"""The date column of a log that has the time of day in a separate column."""
 
 _HINTS = {
     "user_id": ("user|cust|client|buyer|member|visitor|account|shopper|kund", "mail"),
@@ -77,11 +78,12 @@ _HINTS = {
     "event_type": ("type|event|action|kind",),
     "rating": ("rat|score|star",),
 }
+"""Patterns for the column to suggest in an error message, when no usual name matches."""
 _NAMES_SHOWN = 40
 
 
 class ColumnError(InputError):
-    """A header lacks a needed column, or has two for one."""
+    """A header lacks a needed column, or has several candidates for one."""
 
     def __init__(self, message: str, found: int = 0) -> None:
         super().__init__(message)
@@ -90,13 +92,13 @@ class ColumnError(InputError):
 
 
 @lru_cache(2**12)
-def plain(name: str) -> str:
-    """A name without case, spaces and punctuation, or the type that RecBole writes after it."""
+def normalize_name(name: str) -> str:
+    """Strip a name of case, spaces, punctuation, and a RecBole type suffix such as `:token`."""
     return re.sub(r":(token|float)(_seq)?$|#\d+$|[\W_]", "", normalize("NFKC", name)).lower()
 
 
-def numbered(header: Sequence[str]) -> tuple[str, ...]:
-    """Give each column a name of its own: a second `id` is `id#2`."""
+def deduplicate_names(header: Sequence[str]) -> tuple[str, ...]:
+    """Make column names unique: a second `id` becomes `id#2`."""
     seen, names = Counter[str](), []
     for name in map(str.strip, header):
         seen[name] += 1
@@ -112,85 +114,92 @@ def match_columns(
     needed: Collection[str],
     partitions: Sequence[str] = (),
 ) -> dict[str, str]:
-    """Find the file's name for each of thaw's columns. Raise one error for all that is amiss.
+    """Map each of thaw's columns to the file's name for it, by the settings or the usual names.
 
-    A folder's `partitions` stand in for the columns that the file itself lacks.
+    `partitions` are the keys of folders such as day=1/, which supply columns that the file lacks.
+    Raise one ColumnError that lists every missing or ambiguous column.
     """
-    found, missing, doubled = {}, {}, {}
+    found, missing, ambiguous = {}, {}, {}
     for column, usual in USUAL_NAMES[kind].items():
         setting = "catalog_item_id" if (kind, column) == ("items", "item_id") else column
-        chosen = getattr(columns, setting, None)
-        if chosen == "" and (column == "title" or column not in needed):
+        configured = getattr(columns, setting, None)
+        if configured == "" and (column == "title" or column not in needed):
             continue
-        # A log's texts are an extra, unless it has to stand in for the catalog.
-        is_extra = kind == "interactions" and column in LOG_TEXTS and "title" not in needed
-        if (kind, column) == ("interactions", "title") and _is_of_reviews(header):
+        # A log's item texts are optional, unless there is no catalog.
+        is_optional = kind == "interactions" and column in LOG_TEXTS and "title" not in needed
+        if (kind, column) == ("interactions", "title") and _is_review_log(header):
             usual = _ITEM_NAMES
-        matches = _matches(header, chosen, usual) or _matches(partitions, chosen, usual)
+        matches = _find_matches(header, configured, usual) or _find_matches(
+            partitions, configured, usual
+        )
         if len(matches) == 1:
             found[column] = matches[0]
-        elif matches and not is_extra:
-            doubled[setting] = matches
-        elif (chosen or column in needed) and not is_extra:
-            missing[setting] = chosen or column
-    if missing or doubled:
-        message = _message(kind, file, header, set(found.values()), missing, doubled)
-        raise ColumnError(message, len(found) + len(doubled))
+        elif matches and not is_optional:
+            ambiguous[setting] = matches
+        elif (configured or column in needed) and not is_optional:
+            missing[setting] = configured or column
+    if missing or ambiguous:
+        message = _describe_error(kind, file, header, set(found.values()), missing, ambiguous)
+        raise ColumnError(message, len(found) + len(ambiguous))
     if "timestamp" in found and not columns.timestamp:
-        found |= _date_and_time(found["timestamp"], [*partitions, *header])
+        found |= _pair_date_and_time(found["timestamp"], [*partitions, *header])
     return found
 
 
 def other_item_columns(header: Sequence[str], used: str) -> list[str]:
-    """The other columns of a catalog that may hold its ids."""
-    usual = set(map(plain, USUAL_NAMES["items"]["item_id"]))
-    return [name for name in header if name != used and plain(name) in usual]
+    """List a catalog's columns, other than `used`, that may hold item ids."""
+    usual = set(map(normalize_name, USUAL_NAMES["items"]["item_id"]))
+    return [name for name in header if name != used and normalize_name(name) in usual]
 
 
-def _matches(header: Sequence[str], chosen: str | None, usual: Sequence[str]) -> list[str]:
-    if chosen and chosen in header:
-        return [chosen]
-    for wanted in map(plain, [chosen] if chosen else usual):
-        if matches := [name for name in header if plain(name) == wanted]:
+def _find_matches(header: Sequence[str], configured: str | None, usual: Sequence[str]) -> list[str]:
+    if configured and configured in header:
+        return [configured]
+    for wanted in map(normalize_name, [configured] if configured else usual):
+        if matches := [name for name in header if normalize_name(name) == wanted]:
             return [name for name in matches if "." not in name] or matches
     return []
 
 
-def _is_of_reviews(header: Sequence[str]) -> bool:
-    """A review's `title` is its headline."""
-    return not {"text", "reviewtext", "review"}.isdisjoint(map(plain, header))
+def _is_review_log(header: Sequence[str]) -> bool:
+    """Tell whether the log holds reviews, whose `title` is a headline and not the item's title."""
+    return not {"text", "reviewtext", "review"}.isdisjoint(map(normalize_name, header))
 
 
-def _date_and_time(name: str, header: Sequence[str]) -> dict[str, str]:
-    """Pair `order_date` with `order_time`. A bare `time` may be a duration, so any date will do."""
-    stem, names = plain(name)[:-4], {plain(other): other for other in header}
+def _pair_date_and_time(name: str, header: Sequence[str]) -> dict[str, str]:
+    """Find separate date and time columns, such as `order_date` and `order_time`.
+
+    A column named just `time` may be a duration, so it is paired with any date column.
+    """
+    stem, names = normalize_name(name)[:-4], {normalize_name(other): other for other in header}
     date, time = names.get(f"{stem}date"), names.get(f"{stem}time")
-    if not date and plain(name) == "time":
-        usual = map(plain, USUAL_NAMES["interactions"]["timestamp"])
+    if not date and normalize_name(name) == "time":
+        usual = map(normalize_name, USUAL_NAMES["interactions"]["timestamp"])
         date = next((names[other] for other in usual if other in names.keys() - {"time"}), None)
     return {DATE: date, "timestamp": time} if date and time and name in (date, time) else {}
 
 
-def _message(
+def _describe_error(
     kind: Kind,
     file: str,
     header: Sequence[str],
     taken: set[str],
     missing: dict[str, str],
-    doubled: dict[str, list[str]],
+    ambiguous: dict[str, list[str]],
 ) -> str:
-    faults, guesses = [], {setting: names[0] for setting, names in doubled.items()}
+    """Build the error message, with a `--set` line that guesses the right columns."""
+    problems, guesses = [], {setting: names[0] for setting, names in ambiguous.items()}
     if missing:
         *others, last = missing.values()
         names = ", ".join(repr(name[:40]) for name in header[:_NAMES_SHOWN]) or "none"
-        lacked = f"{', '.join(others)} or {last}" if others else last
-        faults.append(f"no {lacked} column (it has {names})")
-    for setting, matches in doubled.items():
-        faults.append(f"{len(matches)} columns for {setting} ({', '.join(map(repr, matches))})")
+        missing_text = f"{', '.join(others)} or {last}" if others else last
+        problems.append(f"no {missing_text} column (it has {names})")
+    for setting, matches in ambiguous.items():
+        problems.append(f"{len(matches)} columns for {setting} ({', '.join(map(repr, matches))})")
     for setting in missing:
         free = [name for name in header if name not in {*taken, *guesses.values()}]
         hints = _HINTS.get(setting.removeprefix("catalog_"), ())
-        likely = (name for hint in hints for name in free if re.search(hint, plain(name)))
+        likely = (name for hint in hints for name in free if re.search(hint, normalize_name(name)))
         guesses[setting] = next(likely, "NAME")
     line = " ".join(
         "--set " + shlex.quote(f"ingest.columns.{setting}={name}")
@@ -199,4 +208,4 @@ def _message(
     other = ""
     if kind == "interactions" and "title" in missing:
         other = "give a catalog with --items, or go without titles (ingest.columns.title=''), or "
-    return f"{file} has {' and '.join(faults)}: {other}name each, as in {line}"
+    return f"{file} has {' and '.join(problems)}: {other}name each, as in {line}"

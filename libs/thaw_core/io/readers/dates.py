@@ -1,4 +1,4 @@
-"""One date or time, as programs, people and spreadsheets write it."""
+"""Parses one date or time, in the formats that programs, people and spreadsheets write."""
 
 import re
 from contextlib import suppress
@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
-Order = Literal["dmy", "mdy", "ymd"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 
 NUMERIC_DATE = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?!\d)")
-"""Three numbers, whose order the text does not tell."""
+"""A date such as 01/02/2024, which does not show the order of its day and month."""
 _YEAR_FIRST = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?(?!\d)|(19|20)\d{6}[T ]")
 _CLOCK = re.compile(
     r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:,?[ T](\d\d?)(:\d\d[\d:.]*)(?: ?([APap])[Mm])?)?"
@@ -22,51 +22,55 @@ _ZONE = re.compile(
     r"|[ \[](?P<place>[A-Z]\w+/[\w/+-]+)\]?$"
 )
 _DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)
-_HOURS = {
+"""A text is parsed with both defaults. If the results differ, part of its date is missing."""
+_ZONE_OFFSET_HOURS = {
     **{"UTC": 0, "GMT": 0, "UT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3},
     **{"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9},
     **{"AKDT": -8, "HST": -10, "MSK": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AWST": 8},
     **{"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "SAST": 2, "BRT": -3},
 }
-"""Abbreviations with one common meaning. BST, CST and IST have several."""
+"""UTC offsets of the abbreviations with one common meaning. BST, CST and IST have several."""
 
 
-class UnknownZone(Exception):
-    """A time ends in an abbreviation that does not tell its offset."""
+class UnknownZoneError(Exception):
+    """A time has a zone abbreviation whose offset is unknown or ambiguous."""
 
 
-def read_date(text: str, order: Order | None, zone: tzinfo = UTC) -> datetime | None:
-    """Give the UTC time, or None unless the text has a whole date that reads just one way.
+def read_date(text: str, order: DateOrder | None, zone: tzinfo = UTC) -> datetime | None:
+    """Parse a date or time as UTC. Return None if it is incomplete, invalid or ambiguous.
 
-    `zone` is that of a time with no offset, and explains the abbreviations that it uses.
+    `order` resolves dates such as 01/02/2024. `zone` applies to a time with no offset, and resolves
+    that zone's own abbreviations. Raise UnknownZoneError for any other unclear abbreviation.
     """
     text = " ".join(text[:100].split())
-    text = re.sub(r" \([A-Za-z ]+\)$", "", text) if text.endswith(")") else text  # JavaScript's
+    # JavaScript appends the zone's name in brackets.
+    text = re.sub(r" \([A-Za-z ]+\)$", "", text) if text.endswith(")") else text
     named = _ZONE.search(text, text.index(":")) if ":" in text else None
-    time = _as_written(text[: named.start()] + text[named.end() :] if named else text, order)
+    time = _parse_as_written(text[: named.start()] + text[named.end() :] if named else text, order)
     if time is None:
         return None
     try:
         if time.tzinfo is None:
-            time = _in_zone(time, named, zone) if named else time.replace(tzinfo=zone)
+            time = _apply_named_zone(time, named, zone) if named else time.replace(tzinfo=zone)
         return time.astimezone(UTC)
     except (KeyError, OSError, OverflowError, ValueError):
         return None
 
 
-def _in_zone(time: datetime, named: re.Match[str], zone: tzinfo) -> datetime:
+def _apply_named_zone(time: datetime, named: re.Match[str], zone: tzinfo) -> datetime:
     if named["place"]:
         return time.replace(tzinfo=ZoneInfo(named["place"]))
     # Some programs write the winter's abbreviation all year, so the other season counts too.
     for other in (time, time.replace(fold=1), *(time + timedelta(days=d) for d in (-182, 182))):
         if zone.tzname(other) == named["letters"]:
             return time.replace(tzinfo=timezone(zone.utcoffset(other) or timedelta()))
-    if named["letters"] not in _HOURS:
-        raise UnknownZone(named["letters"])
-    return time.replace(tzinfo=timezone(timedelta(hours=_HOURS[named["letters"]])))
+    if named["letters"] not in _ZONE_OFFSET_HOURS:
+        raise UnknownZoneError(named["letters"])
+    return time.replace(tzinfo=timezone(timedelta(hours=_ZONE_OFFSET_HOURS[named["letters"]])))
 
 
-def _as_written(text: str, order: Order | None) -> datetime | None:
+def _parse_as_written(text: str, order: DateOrder | None) -> datetime | None:
+    """Parse a text with no zone name. The result is naive unless the text has an offset."""
     if numeric := NUMERIC_DATE.match(text):
         if order is None or (order == "ymd" and len(numeric[3]) == 4):
             return None
@@ -79,7 +83,7 @@ def _as_written(text: str, order: Order | None) -> datetime | None:
         with suppress(ValueError):  # dateutil takes fifty times as long
             return datetime.fromisoformat(_as_iso(text))
     elif not _WITH_MONTH.search(text) or not (
-        # 05-Jan-24 is a spreadsheet's, and day first. In 24 Jan 05 either could be the year.
+        # Spreadsheets write 05-Jan-24, day first. In 24 Jan 05 either number could be the year.
         re.search(r"(?<![+\d])\d{4}", text) or re.match(r"\d\d?-\w{3}-\d\d", text)
     ):
         return None
@@ -100,9 +104,9 @@ def _as_iso(text: str) -> str:
     """Rewrite 2024/1/31 2:30 PM as 2024-01-31T14:30."""
     if not (found := _CLOCK.match(text)):
         return text
-    year, month, day, hour, minutes, half = found.groups()
-    if half and int(hour) <= 12:
-        hour = int(hour) % 12 + 12 * (half in "Pp")
+    year, month, day, hour, minutes, meridiem = found.groups()
+    if meridiem and int(hour) <= 12:
+        hour = int(hour) % 12 + 12 * (meridiem in "Pp")
     rest = text[found.end() :]
     if rest and not minutes:
         raise ValueError("fromisoformat would take any character for the T")

@@ -1,4 +1,4 @@
-"""Which files of a folder hold rows, in which format, and what their paths add to them."""
+"""Finds the data files in a folder, their formats, and the partition values in their paths."""
 
 import re
 from contextlib import suppress
@@ -35,7 +35,7 @@ _SIDE_FILE = re.compile(
 
 
 def data_files(location: StoredPath) -> list[fs.FileInfo]:
-    """List the files that hold rows. A file that is named by itself always does."""
+    """List the data files, without manifests and the like. A file given by name always counts."""
     return [
         file
         for file in location.files
@@ -44,10 +44,13 @@ def data_files(location: StoredPath) -> list[fs.FileInfo]:
 
 
 def require_no_table(location: StoredPath, files: list[fs.FileInfo]) -> None:
-    """Raise if Parquet files belong to a Delta or Hudi table, which keeps deleted rows in them."""
+    """Raise InputError if Parquet files belong to a Delta or Hudi table.
+
+    Such files still hold the table's deleted rows.
+    """
     paths = (PurePosixPath(file.path) for file in files if file.extension == "parquet")
     for folder in sorted({folder for path in paths for folder in path.parents if folder.name}):
-        with suppress(OSError):  # a bucket's keys may not reach above the input
+        with suppress(OSError):  # the credentials may not allow reading above the input
             logs = location.input_system.get_file_info(
                 [f"{folder}/_delta_log", f"{folder}/.hoodie"]
             )
@@ -61,11 +64,13 @@ def require_no_table(location: StoredPath, files: list[fs.FileInfo]) -> None:
 
 
 def format_suffix(path: str) -> str:
+    """Return the suffix that tells the format: `.csv` for log.csv.gz."""
     name = PurePosixPath(path.lower())
     return (name.with_suffix("") if name.suffix in CODECS else name).suffix
 
 
 def format_of(location: StoredPath, path: str) -> Format:
+    """Tell a file's format by its suffix or first bytes. Raise InputError if unsupported."""
     suffix = format_suffix(path)
     if suffix in _FORMATS:
         return _FORMATS[suffix]
@@ -82,7 +87,7 @@ def format_of(location: StoredPath, path: str) -> Format:
 
 
 def partitions_of(path: str) -> dict[str, str | None]:
-    """Read the folders named as in day=2024-01-31."""
+    """Parse the Hive-style partitions in a file's path, such as day=2024-01-31/."""
     pairs = (name.partition("=") for name in PurePosixPath(path).parent.parts if "=" in name)
     return {
         unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)

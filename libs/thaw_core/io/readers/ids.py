@@ -1,4 +1,4 @@
-"""Ids as their owners mean them: 17.0 is 17, and a guest is no user."""
+"""Normalises user and item ids, and recognises the user ids that stand for guests."""
 
 import re
 from dataclasses import dataclass
@@ -8,17 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thaw_core.errors import InputError
-from thaw_core.io.readers.batches import as_string, each_distinct, matches
+from thaw_core.io.readers.batches import as_string, map_distinct, matches
 from thaw_core.settings import Ingest
 
 ID_LENGTH = 512
-WITH_POINT = r"^(-?(?:0|[1-9]\d*))\.0+$"
-"""How pandas and databases write a whole number in a column of floats or decimals."""
+FLOAT_ID = r"^(-?(?:0|[1-9]\d*))\.0+$"
+"""Matches 17.0, as pandas and databases write a whole number in a float or decimal column."""
 _EXACT_FLOAT = r"^(\d\.\d+E([7-9]|1[0-4])|\de\+0\d)$"
-"""How Java and R write one, with all its digits."""
-NO_VALUE = (r"\N", r"\\N", "NULL", "NaN", "<NA>", "#N/A", "(not set)", "(null)", "undefined")
+"""Matches 1.2345678E7 and 1e+05, as Java and R write a whole number without losing digits."""
+NULL_MARKERS = (r"\N", r"\\N", "NULL", "NaN", "<NA>", "#N/A", "(not set)", "(null)", "undefined")
 """What databases, pandas, spreadsheets and analytics tools write for a missing value."""
-GUESTS = (
+GUEST_IDS = (
     *(
         "N/A",
         "n/a",
@@ -30,22 +30,25 @@ GUESTS = (
         "00000000-0000-0000-0000-000000000000",
     ),
     *(
-        spell(word)
+        case(word)
         for word in ("guest", "anonymous", "unknown")
-        for spell in (str.lower, str.title, str.upper)
+        for case in (str.lower, str.title, str.upper)
     ),
 )
-MAYBE_GUESTS = ("0", "-1", "NA", "na", "nan", "null", "Null", "None", "none", "NONE", "nil")
-"""A guest in some logs, and a user in others."""
+AMBIGUOUS_USER_IDS = ("0", "-1", "NA", "na", "nan", "null", "Null", "None", "none", "NONE", "nil")
+"""Ids that stand for guests in some logs, and for a real user in others."""
 
 
 def read_ids(
-    values: pa.Array, column: str, file: str, settings: Ingest, keeps_points: bool = False
+    values: pa.Array, column: str, file: str, settings: Ingest, keeps_float_ids: bool = False
 ) -> pa.Array:
-    """Give the ids, null where there is none. Raise if a spreadsheet has rounded one."""
+    """Normalise a column of ids: 17.0 becomes 17, and missing values and guests become null.
+
+    Raise InputError if an id has been rounded, as in 5.12345E+12.
+    """
     if not settings.exact_ids:
         if matches(values, _EXACT_FLOAT).true_count:
-            values = each_distinct(values, _in_digits, pa.string())
+            values = map_distinct(values, _expand_exponent, pa.string())
         is_rounded = matches(values, r"^-?\d([.,]\d+)?[eE]\+\d\d$")
         if is_rounded.true_count:
             raise InputError(
@@ -54,47 +57,53 @@ def read_ids(
                 "export the file again with the ids as text, or set ingest.exact_ids=true if it "
                 "is a real id."
             )
-        if not keeps_points and pc.match_substring(values, ".0").true_count:
-            values = pc.replace_substring_regex(values, WITH_POINT, r"\1")
-    missing = {*NO_VALUE, *((*GUESTS, *settings.guest_ids) if column == "user_id" else ())}
+        if not keeps_float_ids and pc.match_substring(values, ".0").true_count:
+            values = pc.replace_substring_regex(values, FLOAT_ID, r"\1")
+    missing = {*NULL_MARKERS, *((*GUEST_IDS, *settings.guest_ids) if column == "user_id" else ())}
     missing -= set(settings.real_ids)
     return pc.if_else(pc.is_in(values, pa.array(missing, pa.string())), None, values)
 
 
-def _in_digits(text: str) -> str | None:
+def _expand_exponent(text: str) -> str | None:
     return as_string(Decimal(text)) if re.match(_EXACT_FLOAT, text, re.ASCII) else text
 
 
 @dataclass(frozen=True)
-class OtherUsers:
-    """The users whose ids are not in doubt."""
+class UserStats:
+    """Row counts of a group of users."""
 
     count: int
     rows: int
-    most_rows: int
-    """Of any one of them."""
-    numbered: int
+    max_rows: int
+    """The most rows that one of them has."""
+    numeric_count: int
     """How many have a whole number for an id."""
-    least_number: int | None
+    min_number: int | None
+    """The smallest of those ids."""
 
 
-def is_guest(user: str, rows: int, others: OtherUsers, file: str) -> bool:
-    """Decide one of MAYBE_GUESTS by the log's other users. Raise if it could be either."""
-    usual = others.rows / others.count
-    if user == "0":  # the first of users that are numbered from 0, or what a shop gives guests
-        if others.least_number is None or others.least_number > 100:
+def is_guest(user: str, rows: int, others: UserStats, file: str) -> bool:
+    """Decide whether an ambiguous user id with this many `rows` stands for guests.
+
+    `others` describes the users whose ids are not ambiguous. Raise InputError if the id could be a
+    real user's but has far more rows than theirs.
+    """
+    mean_rows = others.rows / others.count
+    if user == "0":  # either the first of users who are numbered from 0, or the guests' id
+        if others.min_number is None or others.min_number > 100:
             return True
-        is_huge = rows > max(others.most_rows, 10 * usual, others.rows / 50)
-        lead = 3 if others.most_rows > 3 * usual else 1.5  # in a long tail the first stands apart
-        is_doubtful = is_huge or rows > max(lead * others.most_rows, others.most_rows + 2)
-    elif others.numbered == others.count:
+        is_huge = rows > max(others.max_rows, 10 * mean_rows, others.rows / 50)
+        # With a long tail, the top user is expected to be far ahead of the next.
+        factor = 3 if others.max_rows > 3 * mean_rows else 1.5
+        is_ambiguous = is_huge or rows > max(factor * others.max_rows, others.max_rows + 2)
+    elif others.numeric_count == others.count:
         return True
     else:
-        is_doubtful = rows > 2 * usual
-    if is_doubtful:
+        is_ambiguous = rows > 2 * mean_rows
+    if is_ambiguous:
         raise InputError(
-            f"The user {user!r} has {rows:,} rows in {file}, where others have {usual:,.0f}, and "
-            f"""may stand for all guests: --set 'ingest.guest_ids=["{user}"]' if so, or """
+            f"The user {user!r} has {rows:,} rows in {file}, where others have {mean_rows:,.0f}, "
+            f"""and may stand for all guests: --set 'ingest.guest_ids=["{user}"]' if so, or """
             f"""--set 'ingest.real_ids=["{user}"]' if it is one person."""
         )
     return False

@@ -1,4 +1,4 @@
-"""A column as UTC times, and what its values show of how the column has to be read."""
+"""Parses a column of times as UTC, and infers its date order and unit from its values."""
 
 import re
 from collections.abc import Callable
@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 
 from thaw_core.data.schemas import TIME
 from thaw_core.errors import InputError
-from thaw_core.io.readers.batches import each_distinct, matches
-from thaw_core.io.readers.dates import NUMERIC_DATE, Order, UnknownZone, read_date
+from thaw_core.io.readers.batches import map_distinct, matches
+from thaw_core.io.readers.dates import NUMERIC_DATE, DateOrder, UnknownZoneError, read_date
 from thaw_core.settings import Ingest
 
-SMALL = 10**8
-"""As Unix time, a smaller number is before March 1973. It is a counter, or no time at all."""
+MAX_COUNTER = 10**8
+"""A smaller number would be a Unix time before March 1973, so it is a counter or no time."""
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2201, 1, 1, tzinfo=UTC)
 _MICROS: dict[str | None, int | Decimal] = {
@@ -29,7 +29,7 @@ _MICROS: dict[str | None, int | Decimal] = {
 }
 _EPOCH_DAY = 25569
 """A spreadsheet's number for 1970-01-01."""
-# Not 1.40007E+09, which is what a spreadsheet leaves of a time: its last digits are gone.
+# It does not match 1.40007E+09, a time that a spreadsheet has rounded.
 _NUMBER = re.compile(
     r"[-+]?(\d{1,20}([.,]\d{1,20})?|\d\.(\d{9,20}[eE]\+|\d{1,20}[eE])\d\d?)", re.ASCII
 )
@@ -56,31 +56,34 @@ _LOOKALIKES: dict[str, Callable[[str], object]] = {
     "days since 1970": lambda text: 14_000 < float(text) <= _EPOCH_DAY,
     **{name: re.compile(pattern).fullmatch for name, pattern in _LONG_LOOKALIKES.items()},
 }
-"""What a column of numbers may be other than Unix time, if each of them fits."""
+"""Other things that a column of numbers may be than Unix time, each with a test of one value."""
 
 
 @dataclass(frozen=True)
 class TimeRules:
-    """What a whole column, or an earlier one, has shown."""
+    """How to parse times, as inferred from the whole column or from an earlier log."""
 
-    order: Order | None = None
+    order: DateOrder | None = None
     has_real_times: bool = False
-    """Then a small number among them is no time."""
+    """Whether the column has calendar times, in which case a small number is unreadable."""
 
 
 @dataclass
-class TimeFindings:
-    orders: dict[Order, str] = field(default_factory=dict)
-    """A date that shows each order."""
+class TimeStats:
+    """The evidence about a column's time format."""
+
+    orders: dict[DateOrder, str] = field(default_factory=dict)
+    """For each order that some date proves, one such date."""
     unordered: int = 0
-    """How many dates were left unread for want of an order."""
+    """How many dates were not parsed because their order was unknown."""
     has_real_times: bool = False
     has_small_numbers: bool = False
     lookalikes: set[str] = field(default_factory=lambda: set(_LOOKALIKES))
+    """The keys of `_LOOKALIKES` that every number so far fits."""
     example: str | None = None
-    """A number that fits the lookalikes."""
+    """One of those numbers, for error messages."""
 
-    def add(self, other: "TimeFindings") -> None:
+    def add(self, other: "TimeStats") -> None:
         self.orders = other.orders | self.orders
         self.unordered += other.unordered
         self.has_real_times |= other.has_real_times
@@ -88,8 +91,10 @@ class TimeFindings:
         self.lookalikes &= other.lookalikes
         self.example = self.example or other.example
 
-    def rules(self, file: str, column: str, settings: Ingest, earlier: TimeRules) -> TimeRules:
-        """Settle how the column is read, or raise if it can be read in two ways."""
+    def resolve_rules(
+        self, file: str, column: str, settings: Ingest, earlier: TimeRules
+    ) -> TimeRules:
+        """Decide how to parse the column. Raise InputError if it can be read in two ways."""
         if len(self.orders) > 1 and not settings.date_order:
             raise InputError(
                 f"The dates in {file} have now the day or the month first, as in "
@@ -113,34 +118,34 @@ class TimeFindings:
 
 
 class TimeReader:
-    """Reads one file's times batch by batch, and takes note of what they show."""
+    """Parses one file's times batch by batch, and collects their `stats`."""
 
-    def __init__(self, file: str, settings: Ingest, rules: TimeRules, counts: bool) -> None:
-        """`counts` is whether the times are known to be a counter, whatever they look like."""
+    def __init__(self, file: str, settings: Ingest, rules: TimeRules, is_counter: bool) -> None:
+        """With `is_counter`, numbers are known to be a counter, whatever they look like."""
         self.file, self.settings, self.rules = file, settings, rules
         self.zone = ZoneInfo(settings.time_zone) if settings.time_zone else UTC
-        self.findings = TimeFindings(lookalikes=set()) if counts else TimeFindings()
+        self.stats = TimeStats(lookalikes=set()) if is_counter else TimeStats()
 
     def read(self, values: pa.Array) -> tuple[pa.Array, pa.Array]:
-        """Give the times, null where unreadable, and whether that is for want of a date order."""
+        """Return the times, null where unreadable, and a mask of the dates that need an order."""
         is_unordered = pa.repeat(False, len(values))
-        times = self._uniform(values)
+        times = self._read_vectorized(values)
         if times is not None:
-            self.findings.has_real_times |= times.null_count < len(times)
+            self.stats.has_real_times |= times.null_count < len(times)
         else:
             is_numeric_date = matches(values, r"^\d\d?[-/.] ?\d\d?[-/.] ?(\d{4}|\d\d)(\D|$)")
-            self._note_orders(values.filter(is_numeric_date).unique().to_pylist())
-            times = each_distinct(values, self._micros, pa.int64()).cast(TIME)
+            self._record_orders(values.filter(is_numeric_date).unique().to_pylist())
+            times = map_distinct(values, self._parse_micros, pa.int64()).cast(TIME)
             if not self.settings.date_order:
                 has_year = matches(values, r"^\d+\D+\d+\D+\d{4}")
                 is_settled = pc.and_(has_year, bool(self._order))
                 is_unordered = pc.and_not(is_numeric_date, is_settled)
-                self.findings.unordered += is_unordered.true_count
+                self.stats.unordered += is_unordered.true_count
         is_plausible = pc.and_(pc.greater_equal(times, _EARLIEST), pc.less(times, _LATEST))
         return pc.if_else(is_plausible, times, None), is_unordered
 
-    def _uniform(self, values: pa.Array) -> pa.Array | None:
-        """Read at once a column of native times, Unix seconds or ISO 8601. Else give None."""
+    def _read_vectorized(self, values: pa.Array) -> pa.Array | None:
+        """Parse a column that is all native times, Unix seconds or ISO 8601. Else return None."""
 
         def all_match(pattern: str) -> bool:
             return matches(values, pattern).true_count + values.null_count == len(values)
@@ -165,53 +170,53 @@ class TimeReader:
         return zoned.cast(TIME)
 
     @property
-    def _order(self) -> Order | None:
-        return next(iter(self.findings.orders), self.rules.order)
+    def _order(self) -> DateOrder | None:
+        return next(iter(self.stats.orders), self.rules.order)
 
-    def _note_orders(self, dates: list[str]) -> None:
+    def _record_orders(self, dates: list[str]) -> None:
         for text in dates:
             found = NUMERIC_DATE.match(text)
             if found and len(found[3]) == 4 and (int(found[1]) > 12) != (int(found[2]) > 12):
-                self.findings.orders.setdefault("dmy" if int(found[1]) > 12 else "mdy", text)
+                self.stats.orders.setdefault("dmy" if int(found[1]) > 12 else "mdy", text)
 
-    def _micros(self, text: str) -> int | None:
+    def _parse_micros(self, text: str) -> int | None:
         if _NUMBER.fullmatch(text):
             if self.settings.time_unit in _MICROS or not _COMPACT.fullmatch(text):
-                micros = self._from_number(text.replace(",", "."))
+                micros = self._number_to_micros(text.replace(",", "."))
                 return micros if micros is None or abs(micros) < 2**62 else None
             text = f"{text[:8]}T{text[8:14] or '00'}{'.' * (len(text) > 14)}{text[14:]}"
         numeric = NUMERIC_DATE.match(text)
         order = self.settings.date_order or (self._order if numeric and numeric[3][2:] else None)
         try:
             time = read_date(text, order, self.zone)
-        except UnknownZone as zone:
+        except UnknownZoneError as zone:
             raise InputError(
                 f"The time {text[:60]!r} in {self.file} is in {zone}, which does not tell its "
                 "offset: set ingest.time_zone to the place that uses it, such as Europe/London for "
                 "BST or America/Chicago for CST, or write offsets such as +01:00."
             ) from None
-        self.findings.has_real_times |= time is not None
+        self.stats.has_real_times |= time is not None
         return None if time is None else (time - _EPOCH) // _MICROSECOND
 
-    def _from_number(self, text: str) -> int | None:
-        """Unless the unit is given, the number's size tells it."""
-        number, unit, found = Decimal(text), self.settings.time_unit, self.findings
+    def _number_to_micros(self, text: str) -> int | None:
+        """Convert a number to microseconds. With no unit set, its magnitude decides the unit."""
+        number, unit, found = Decimal(text), self.settings.time_unit, self.stats
         size = abs(number)
         if unit in _MICROS:
             return int(number * _MICROS[unit] // 1)
-        if unit == "days" and size < SMALL:
+        if unit == "days" and size < MAX_COUNTER:
             local = _EPOCH.replace(tzinfo=self.zone)
             with suppress(OverflowError):
                 local += timedelta(seconds=round((number - _EPOCH_DAY) * 86400))
                 return (local - _EPOCH) // _MICROSECOND if number > 1 else None
             return None
-        if size >= SMALL and not _LONG_LOOKALIKE.fullmatch(text):
+        if size >= MAX_COUNTER and not _LONG_LOOKALIKE.fullmatch(text):
             found.has_real_times = True
         elif number > 0 and found.lookalikes:
             whole = text.removesuffix(".0")
             found.lookalikes = {name for name in found.lookalikes if _LOOKALIKES[name](whole)}
             found.example = text
-        if size < SMALL:
+        if size < MAX_COUNTER:
             found.has_small_numbers = True
             if self.rules.has_real_times:
                 return None
@@ -220,21 +225,24 @@ class TimeReader:
 
 
 def is_counter(last_event: int | None) -> bool:
-    """Whether a log's times, by its last in microseconds, only number its events."""
-    return last_event is not None and last_event < SMALL * 10**6
+    """Tell whether a log's times are sequence numbers, from the last one in microseconds."""
+    return last_event is not None and last_event < MAX_COUNTER * 10**6
 
 
-def without_placeholders(times: pa.Array) -> pa.Array:
-    """Among real times, the very start of 1900 or 1970 is a database's way to write no time."""
+def null_placeholder_times(times: pa.Array) -> pa.Array:
+    """Null the first instant of 1900 and of 1970, which databases write for a missing time.
+
+    A column of counters is left as it is.
+    """
     if is_counter(pc.max(times).value):
         return times
     return pc.if_else(pc.is_in(times, pa.array([_EARLIEST, _EPOCH], TIME)), None, times)
 
 
-def with_time_of_day(dates: pa.Array, times: pa.Array) -> pa.Array:
-    """Join a date column and a time column. A time that has a date of its own stands alone."""
+def join_date_and_time(dates: pa.Array, times: pa.Array) -> pa.Array:
+    """Join a date column and a time column. A time that has its own date is used alone."""
     dates, times = dates.cast(pa.string()), times.cast(pa.string())
-    # Where a time of day has to have a date, it gets the first of the calendar.
+    # Programs that store a time of day as a timestamp give it their epoch's date.
     times = pc.replace_substring_regex(times, r"^(1970-01-01|1900-01-01|1899-12-3[01])[T ]", "")
     days = pc.replace_substring_regex(dates, r"[T ]0?0:00(:00(\.0+)?)?Z?$", "")
     is_clock = pc.and_not(matches(times, r"^\d\d?:\d\d"), matches(days, ":"))

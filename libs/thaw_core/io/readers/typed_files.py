@@ -1,4 +1,4 @@
-"""Parquet and Delta. Only the columns that thaw uses are read, each file by its own schema."""
+"""Reads Parquet and Delta: only the columns that thaw uses, and each file by its own schema."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
@@ -11,50 +11,55 @@ from deltalake import QueryBuilder
 
 from thaw_core.errors import InputError
 from thaw_core.io import tables
-from thaw_core.io.readers.batches import BATCH_ROWS, Batch, as_string, as_strings, dig
-from thaw_core.io.readers.columns import DATE, numbered
+from thaw_core.io.readers.batches import BATCH_ROWS, RawBatch, as_string, as_strings, get_nested
+from thaw_core.io.readers.columns import DATE, deduplicate_names
 from thaw_core.io.storage import StoredPath
 
 _TIMES = ("timestamp", DATE, "launched_at")
 _EXACT = ("user_id", "item_id", *_TIMES)
-_CAST_AS_THEY_ARE = (pa.string(), pa.large_string(), pa.string_view(), pa.int32(), pa.int64())
+"""Columns in which a rounded float is an error."""
+_CASTABLE_TO_STRING = (pa.string(), pa.large_string(), pa.string_view(), pa.int32(), pa.int64())
 _PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
-"""What a Delta table may use while its rows are still just those of its files."""
+"""The Delta reader features with which a table's files can still be read as plain Parquet."""
 
 
-def paths_in(fields: Iterable[pa.Field]) -> dict[str, tuple[str, ...]]:
-    """The field names that lead to each column, nested ones too, by its dotted name."""
+def column_paths(fields: Iterable[pa.Field]) -> dict[str, tuple[str, ...]]:
+    """Map each column's dotted name, nested ones too, to the field names that lead to it."""
     fields, paths = list(fields), dict[str, tuple[str, ...]]()
-    for name, field in zip(numbered([field.name for field in fields]), fields, strict=True):
+    for name, field in zip(
+        deduplicate_names([field.name for field in fields]), fields, strict=True
+    ):
         paths[name] = (field.name,)
         kind = getattr(field.type, "value_type", field.type)
         if pa.types.is_struct(kind):
-            paths |= {f"{name}.{n}": (field.name, *path) for n, path in paths_in(kind).items()}
+            paths |= {f"{name}.{n}": (field.name, *path) for n, path in column_paths(kind).items()}
     return paths
 
 
 def read_parquet(
     location: StoredPath, path: str, columns: dict[str, str], row_groups: Sequence[int] | None
-) -> Iterator[Batch]:
+) -> Iterator[RawBatch]:
+    """Read `columns`, which maps thaw's names to the file's, from some or all row groups."""
     with location.open_seekable(path) as stream:
         file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
-        paths = paths_in(file.schema_arrow)
+        paths = column_paths(file.schema_arrow)
         wanted = {column: paths[name] for column, name in columns.items() if name in paths}
         names = sorted({path[0] for path in wanted.values()})
         before = range(row_groups[0] if row_groups else 0)
         start = sum(file.metadata.row_group(n).num_rows for n in before)
         rows = file.iter_batches(BATCH_ROWS, row_groups, names, use_threads=False)
-        yield from _batches(path, rows, wanted, start)
+        yield from _convert_batches(path, rows, wanted, start)
 
 
-def delta_names(location: StoredPath) -> tuple[str, ...]:
-    return tuple(paths_in(pa.schema(tables.open_table(location.text).schema().to_arrow())))
+def delta_columns(location: StoredPath) -> tuple[str, ...]:
+    return tuple(column_paths(pa.schema(tables.open_table(location.text).schema().to_arrow())))
 
 
 def delta_files(location: StoredPath) -> dict[str, dict[str, str | None]] | None:
-    """List a table's current files with their partitions, or None if they are not its rows.
+    """Map a Delta table's current files to their partition values.
 
-    They are not where it has deletion vectors or renamed columns.
+    Return None if the files cannot be read as plain Parquet: with deletion vectors or column
+    mapping, or in a shallow clone.
     """
     table = tables.open_table(location.text)
     protocol, keys = table.protocol(), table.metadata().partition_columns
@@ -70,29 +75,32 @@ def delta_files(location: StoredPath) -> dict[str, dict[str, str | None]] | None
     return {f"{location.base}/{name}": files[name] for name in sorted(files)}
 
 
-def read_delta(location: StoredPath, columns: dict[str, str]) -> Iterator[Batch]:
+def read_delta(location: StoredPath, columns: dict[str, str]) -> Iterator[RawBatch]:
     """Scan a whole table through deltalake's own engine."""
     table = tables.open_table(location.text)
-    paths = paths_in(pa.schema(table.schema().to_arrow()))
+    paths = column_paths(pa.schema(table.schema().to_arrow()))
     wanted = {column: paths[name] for column, name in columns.items()}
     names = ", ".join({'"' + path[0].replace('"', '""') + '"' for path in wanted.values()})
     rows = QueryBuilder().register("rows", table).execute(f"select {names} from rows")
-    return _batches(location.text, pa.RecordBatchReader.from_stream(rows), wanted, 0)
+    return _convert_batches(location.text, pa.RecordBatchReader.from_stream(rows), wanted, 0)
 
 
-def _batches(
+def _convert_batches(
     file: str, batches: Iterable[pa.RecordBatch], paths: dict[str, tuple[str, ...]], start: int
-) -> Iterator[Batch]:
+) -> Iterator[RawBatch]:
     for rows in batches:
         columns = {
-            column: _converted(file, column, path, rows.column(rows.schema.names.index(path[0])))
+            column: _convert_column(
+                file, column, path, rows.column(rows.schema.names.index(path[0]))
+            )
             for column, path in paths.items()
         }
         lines = pa.array(np.arange(start, start := start + len(rows)) + 1)
-        yield Batch(columns, lines, pa.nulls(len(rows), pa.string()))
+        yield RawBatch(columns, lines, pa.nulls(len(rows), pa.string()))
 
 
-def _converted(file: str, column: str, path: tuple[str, ...], values: pa.Array) -> pa.Array:
+def _convert_column(file: str, column: str, path: tuple[str, ...], values: pa.Array) -> pa.Array:
+    """Convert a column to strings, unless it holds native times. Raise for rounded float32s."""
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     kind = values.type
@@ -105,7 +113,9 @@ def _converted(file: str, column: str, path: tuple[str, ...], values: pa.Array) 
                 f"The column {path[0]!r} of {file} is float32, which has lost the last digits of "
                 "its values: export it again from its source, as int64, text or timestamps."
             )
-    elif kind in _CAST_AS_THEY_ARE:
-        values.validate(full=True)  # that its text is UTF-8
+    elif kind in _CASTABLE_TO_STRING:
+        values.validate(full=True)  # checks that the text is UTF-8
         return values.cast(pa.string())
-    return as_strings(dig(value, path[1:]) for value in values.to_pylist(maps_as_pydicts="lossy"))
+    return as_strings(
+        get_nested(value, path[1:]) for value in values.to_pylist(maps_as_pydicts="lossy")
+    )

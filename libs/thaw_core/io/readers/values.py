@@ -1,12 +1,12 @@
-"""Texts, numbers, flags and pictures, from the text of one cell. None means unusable."""
+"""Parses one cell as a text, a number, a flag or a picture. An unusable cell gives None."""
 
 import html
 import re
 from collections.abc import Iterator
 from unicodedata import normalize
 
-from thaw_core.io.readers.batches import NESTED, as_string, parsed
-from thaw_core.io.readers.columns import plain
+from thaw_core.io.readers.batches import NESTED, as_string, parse_nested
+from thaw_core.io.readers.columns import normalize_name
 
 TEXT_COLUMNS = ("title", "categories", "brand", "description")
 TEXT_LENGTH = 1000
@@ -20,8 +20,8 @@ _FORMATTING = re.compile(
     r"(?:\s[^<>]*+|/)?>|data:[\w/+.-]++;base64,[\w+/=]*+|\x1b\[[\d;]*+m",
     re.IGNORECASE | re.DOTALL,
 )
-# A title may well speak of a <script> or a {placeholder}, and a description is a web page.
-_OF_A_PAGE = re.compile(
+# Removed from descriptions only: a title may really contain <script> or {placeholder}.
+_PAGE_MARKUP = re.compile(
     r"<(script|svg|head|noscript)\b.*?(?:</\1\s*>|\Z)|<[/!?]?[a-z][\w:-]*+(?:\s[^<>]*+|/)?>"
     r"|@media\b[^{}<]{0,200}+\{"
     r"|(?:(?<![^\s{}>])(?:[.#@][a-z]|(?:body|div|h\d|img|li|table|td|ul)(?=[.#:]|\s*\{)|[ap](?=\s*\{))"
@@ -40,19 +40,23 @@ _NO = {
 }
 
 
-def read_text(text: str, is_page: bool = False) -> str | None:
-    """Give one line of plain text. Lists are joined, and of an object its name is taken."""
-    if _NESTED.match(text) and isinstance(nested := parsed(text), list | dict):
+def read_text(text: str, is_html_page: bool = False) -> str | None:
+    """Convert a cell to one line of plain text. A list is joined, and an object gives its name.
+
+    With `is_html_page`, scripts, CSS and all other tags are removed too.
+    """
+    if _NESTED.match(text) and isinstance(nested := parse_nested(text), list | dict):
         text = ", ".join(_names(nested))
     if "&" in text:  # an entity needs its semicolon, or "Salt&notes" would lose its "&not"
         text = re.sub(r"&#?\w{1,32};", lambda entity: html.unescape(entity[0]), text)
     text = _FORMATTING.sub(" ", text)
-    text = _OF_A_PAGE.sub(" ", text) if is_page else text
+    text = _PAGE_MARKUP.sub(" ", text) if is_html_page else text
     words = _CONTROL.sub(" ", normalize("NFC", text)).split()
     return " ".join(words)[:TEXT_LENGTH].rstrip() or None
 
 
 def _names(value: object, depth: int = 8) -> Iterator[str]:
+    """Yield the texts in a nested value. An object gives its name, or else its English text."""
     if isinstance(value, dict):
         keys = {str(key).lower(): key for key, inner in value.items() if inner}
         languages = sorted(filter(_LANGUAGE.fullmatch, keys), key=lambda k: (k[:2] != "en", k))
@@ -67,7 +71,7 @@ def _names(value: object, depth: int = 8) -> Iterator[str]:
 
 
 def read_number(text: str) -> float | None:
-    """Read 4,5 as 4.5, 3 pcs as 3, and (2) and 2- as -2. Of 1,500 only the sign is sure."""
+    """Parse 4,5 as 4.5, 3 pcs as 3, and (2) and 2- as -2. For 1,500 only the sign is reliable."""
     text = "".join(normalize("NFKC", text[:40]).split()).replace("\u2212", "-")
     text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", text).replace(",", ".")
     text = text.replace(".", "", text.count(".") - 1)
@@ -76,8 +80,8 @@ def read_number(text: str) -> float | None:
 
 
 def read_flag(text: str) -> bool | None:
-    """Read yes or no, in words, as a schema.org address or as a count of stock."""
-    word = plain(text[:80].rpartition("schema.org/")[2])
+    """Parse availability from a word, a schema.org URL or a stock count."""
+    word = normalize_name(text[:80].rpartition("schema.org/")[2])
     if word in _YES or word in _NO:
         return word in _YES
     number = read_number(text)
@@ -85,7 +89,7 @@ def read_flag(text: str) -> bool | None:
 
 
 def read_picture(text: str) -> str | None:
-    """Give the first web address of a value or of a list, or else a picture's file name."""
+    """Return the first URL in a cell, or else the cell if it is the name of an image file."""
     start = text[: 2 * TEXT_LENGTH]
     if address := re.search(r"""https?://[^\s"'<>|]*[^\s"'<>|,;}\]]""", start):
         return address[0]

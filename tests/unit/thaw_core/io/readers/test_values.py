@@ -10,7 +10,7 @@ import pytest
 from shop_files import HEADER, json_lines, read, read_items, write
 
 from thaw_core.errors import InputError
-from thaw_core.io.readers.ids import OtherUsers, is_guest
+from thaw_core.io.readers.ids import UserStats, is_guest
 from thaw_core.io.readers.values import read_text
 
 DAY = "2024-03-15"
@@ -66,12 +66,12 @@ def test_settings_say_which_ids_are_real(column):
     assert column("user_id", values, exact_ids=True, **settings) == [*values[:3], None]
 
 
-def test_a_doubtful_user_is_judged_by_the_others():
-    named, from_one = OtherUsers(50, 250, 20, 0, None), OtherUsers(50, 250, 20, 50, 1)
-    assert is_guest("0", 1, named, "log") and is_guest("0", 1, OtherUsers(9, 9, 1, 9, 12000), "log")
+def test_an_ambiguous_user_is_judged_by_the_others():
+    named, from_one = UserStats(50, 250, 20, 0, None), UserStats(50, 250, 20, 50, 1)
+    assert is_guest("0", 1, named, "log") and is_guest("0", 1, UserStats(9, 9, 1, 9, 12000), "log")
     assert is_guest("NA", 1, from_one, "log") and is_guest("-1", 1, from_one, "log")
     assert not is_guest("0", 25, from_one, "log") and not is_guest("null", 6, named, "log")
-    for user, others in (("0", from_one), ("0", OtherUsers(50, 1500, 32, 50, 1)), ("null", named)):
+    for user, others in (("0", from_one), ("0", UserStats(50, 1500, 32, 50, 1)), ("null", named)):
         with pytest.raises(InputError, match=r"ingest.guest_ids.*ingest.real_ids"):
             is_guest(user, 55, others, "log")
 
@@ -157,8 +157,8 @@ def test_times_that_would_need_a_guess_are_refused(column, values, cause):
 def test_small_numbers_are_a_counter_only_by_themselves(column):
     assert [t.timestamp() for t in column("timestamp", [1, 2, 2024])] == [1, 2, 2024]
     assert column("timestamp", [2024], time_unit="s")[0].timestamp() == 2024
-    for stray in (0, -1, 2024, "1970-01-01 00:00:00", "1900-01-01"):
-        assert column("timestamp", [stray, 1721032200]) == [None, MOMENT]
+    for placeholder in (0, -1, 2024, "1970-01-01 00:00:00", "1900-01-01"):
+        assert column("timestamp", [placeholder, 1721032200]) == [None, MOMENT]
 
 
 def test_one_files_dates_show_the_order_of_anothers(tmp_path):
@@ -231,7 +231,7 @@ def test_only_words_reach_the_models(tmp_path, value, text):
 
 @pytest.mark.parametrize("piece", ["<style", "<a ", "<!--", "{a:", ".a ", "&a", "a", "data:a"])
 def test_markup_that_never_closes_takes_linear_time(piece):
-    assert len(read_text(f"x {piece * 50_000}", is_page=True)) <= 1000
+    assert len(read_text(f"x {piece * 50_000}", is_html_page=True)) <= 1000
 
 
 def test_a_bad_optional_value_is_blank_and_its_item_stays(tmp_path):

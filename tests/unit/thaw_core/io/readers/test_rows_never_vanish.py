@@ -189,7 +189,7 @@ def test_each_parquet_file_has_its_own_schema_and_side_files_are_left_out(tmp_pa
 
 
 def test_a_large_parquet_file_is_read_in_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr("thaw_core.io.readers.reading.PIECE_BYTES", 1000)
+    monkeypatch.setattr("thaw_core.io.readers.reading.SPLIT_BYTES", 1000)
     users = [f"u{n}" for n in range(50)]
     rows = pa.table(events(*users) | {"item_id": [*["a"] * 49, None]})
     pq.write_table(rows, path := tmp_path / "log.parquet", row_group_size=7)

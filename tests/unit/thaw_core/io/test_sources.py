@@ -113,7 +113,7 @@ def test_all_columns_are_asked_for_at_once_with_a_line_that_works(tmp_path, head
 @pytest.mark.parametrize("is_cached", [False, True])
 def test_a_source_changes_with_its_content_and_not_with_its_times(tmp_path, monkeypatch, is_cached):
     monkeypatch.setattr(checksums, "CACHED_FROM_BYTES", 0)
-    monkeypatch.setattr(checksums, "SETTLED_SECONDS", -1)
+    monkeypatch.setattr(checksums, "MIN_AGE_SECONDS", -1)
     path, cache = tmp_path / "a.csv", tmp_path / "cache" if is_cached else None
     path.write_bytes(CLEAN)
     os.utime(path, (5, 5))
