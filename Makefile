@@ -3,7 +3,7 @@ BIN := .venv/bin
 TEST_PYTHON ?= $(BIN)/python
 READY := .venv/.ready
 
-.PHONY: install demo test test-core test-gpu test-cluster test-slow test-vllm lint wheel pins
+.PHONY: install demo test test-unit test-gpu test-cluster test-slow test-vllm lint docs wheel pins
 
 install: $(READY)
 
@@ -21,8 +21,8 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -m 'not slow and not cluster'
 
-test-core: $(READY)
-	$(BIN)/pytest tests/thaw_core
+test-unit: $(READY)
+	$(BIN)/pytest tests/unit
 
 test-gpu:
 	PYTHONPATH=$(CURDIR)/libs $(TEST_PYTHON) -m pytest tests/gpu
@@ -41,6 +41,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/python docs/generate.py
 
 wheel: $(READY)
 	$(BIN)/uv build --wheel

@@ -1,9 +1,9 @@
-"""How the time of ingest, split and sample, and each driver's peak memory, grow with the log.
+"""Measure how the time of ingest, split and sample, and the drivers' memory, grow with the log.
 
 python benchmarks/growth.py [SMALL_EVENTS LARGE_EVENTS]
 
 The logs are generated: by default 2 and 20 million events, as monthly CSV files, on 200,000 items.
-Spark runs as it does with no settings, so its JVM is the driver and the executor in one (Linux).
+Spark runs in local mode, so one JVM is both driver and executor. It needs Linux.
 """
 
 import multiprocessing
@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from thaw.config import settings_from
-from thaw.pipelines.builder import backtest_plan
+from thaw.pipelines.backtest import backtest_plan
 from thaw.runtime import inputs, session, timings
 from thaw.runtime.workspace import Workspace
 
@@ -30,7 +30,7 @@ STAGES = ("ingest", "split", "sample")
 
 
 def generate(folder: Path, events: int) -> None:
-    """Users and items have long tails, and some of the items first sell in each month."""
+    """Write a log and a catalog. Activity has long tails, and new items appear each month."""
     rng, users = np.random.default_rng(0), events // EVENTS_PER_USER
     titles = [f"Product {n} of kind {n % 997}" for n in range(ITEMS)]
     catalog = pa.table({"item_id": np.arange(ITEMS), "title": titles})
@@ -57,7 +57,8 @@ def run(folder: Path) -> None:
         work.run(plan)
 
 
-def measured(events: int) -> dict[str, float]:
+def measure(events: int) -> dict[str, float]:
+    """Run the three stages on a log of this size. Return their seconds and peak memory."""
     with TemporaryDirectory() as temp:
         generate(Path(temp), events)
         child = multiprocessing.get_context("spawn").Process(target=run, args=(Path(temp),))
@@ -65,7 +66,7 @@ def measured(events: int) -> dict[str, float]:
         peaks: dict[str, float] = {}
         while child.is_alive():
             with suppress(psutil.Error, OSError, ValueError):
-                peaks |= drivers_peaks(psutil.Process(child.pid))
+                peaks |= peak_memory(psutil.Process(child.pid))
             time.sleep(1)
         if child.exitcode:
             sys.exit(child.exitcode)
@@ -75,7 +76,8 @@ def measured(events: int) -> dict[str, float]:
     return {**seconds, "all three, seconds": seconds.total(), **peaks}
 
 
-def drivers_peaks(command: psutil.Process) -> dict[str, float]:
+def peak_memory(command: psutil.Process) -> dict[str, float]:
+    """Return the peak resident MB of the command, Spark's Python driver and the JVM."""
     (python,) = (each for each in command.children() if "thaw_jobs" in each.cmdline())
     (java,) = (each for each in python.children() if each.name() == "java")
     named = {"the command": command, "Spark's Python driver": python, "Spark's JVM": java}
@@ -87,7 +89,7 @@ def drivers_peaks(command: psutil.Process) -> dict[str, float]:
 
 
 def main(small: int = 2_000_000, large: int = 20_000_000) -> None:
-    before, after = measured(small), measured(large)
+    before, after = measure(small), measure(large)
     print(f"| {small:,} events | {large:,} events | ratio")
     for name, value in before.items():
         print(f"{name} | {value:,.0f} | {after[name]:,.0f} | {after[name] / value:.2f}")

@@ -1,8 +1,8 @@
-"""What `thaw --help` and a command with nothing left to do cost, beside starting Python.
+"""Time `thaw --help`, and a command with nothing left to do, against Python's own start.
 
 python benchmarks/startup.py COMMAND...     such as: demo --out s3://thaw/demo --config FILE
 
-The command is run once to its end first.
+The command is first run once to its end.
 """
 
 import subprocess

@@ -36,6 +36,7 @@ BLOCK_SIZES = (4096, 16384, 65536)
 
 
 def seconds(work: Callable[[], object], tries: int) -> float:
+    """Return the best time of several tries."""
     took = []
     for _ in range(tries):
         started = time.perf_counter()
@@ -44,12 +45,12 @@ def seconds(work: Callable[[], object], tries: int) -> float:
     return min(took)
 
 
-def drop(rows: DataFrame) -> None:
+def compute_and_discard(rows: DataFrame) -> None:
     rows.write.format("noop").mode("overwrite").save()
 
 
 def multiply(users: np.ndarray, items: np.ndarray) -> None:
-    """In tiles that stay in the cache, which is faster than one large product."""
+    """Multiply in tiles that fit the CPU cache, which is faster than one large product."""
     tile = np.empty((TILE, TILE), np.float32)
     for start in range(0, len(users), TILE):
         across = users[start : start + TILE].T.copy()
@@ -59,27 +60,27 @@ def multiply(users: np.ndarray, items: np.ndarray) -> None:
 
 
 def als_model(engine: SparkSession, users: DataFrame, items: DataFrame, folder: Path) -> ALSModel:
-    """A model with these factors. MLlib makes one only by fitting or by loading."""
+    """Return an ALS model with these factors. MLlib builds one only by fitting or loading."""
     ratings = engine.createDataFrame([(0, 0, 1.0)], "user int, item int, rating float")
     ALS(rank=WIDTH, maxIter=1, numUserBlocks=1, numItemBlocks=1).fit(ratings).save(str(folder))
     users.write.parquet(str(folder / "userFactors"), mode="overwrite")
     items.write.parquet(str(folder / "itemFactors"), mode="overwrite")
     model = ALSModel.load(str(folder))
-    drop(model.userFactors.cache())
-    drop(model.itemFactors.cache())
+    compute_and_discard(model.userFactors.cache())
+    compute_and_discard(model.itemFactors.cache())
     return model
 
 
 def compare(engine: SparkSession, temp: Path) -> dict[str, float]:
     rng, context = np.random.default_rng(0), engine.sparkContext
     users, items = (rng.standard_normal((n, WIDTH), np.float32) for n in (USERS, ITEMS))
-    of_users, of_items = (
+    user_rows, item_rows = (
         engine.createDataFrame(
             pa.table({"id": np.arange(len(each), dtype=np.int32), "features": to_lists(each)})
         ).repartition(context.defaultParallelism)
         for each in (users, items)
     )
-    queries = of_users.select(
+    queries = user_rows.select(
         F.col("id").cast("string").alias("user_id"),
         F.timestamp_micros(F.lit(0)).alias("timestamp"),
         *(F.lit(False).alias(name) for name in ("is_probe", "is_fallback")),
@@ -90,11 +91,11 @@ def compare(engine: SparkSession, temp: Path) -> dict[str, float]:
     def ranker() -> Ranker:
         return Ranker(items, np.zeros(ITEMS, bool), np.zeros(ITEMS, int), DotProduct())
 
-    def thaws() -> DataFrame:
+    def thaw_job() -> DataFrame:
         shared = context.broadcast(ranker())
         return by_user(queries, USERS, lambda batches: shortlists(shared.value, batches, K))
 
-    def bare() -> DataFrame:
+    def product_job() -> DataFrame:
         shared = context.broadcast(items)
 
         def only_multiply(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -104,22 +105,24 @@ def compare(engine: SparkSession, temp: Path) -> dict[str, float]:
 
         return by_user(queries, USERS, only_multiply)
 
-    ours = {int(row.user_id): row.warm_items for row in thaws().collect()}
+    ours = {int(row.user_id): row.warm_items for row in thaw_job().collect()}
     found = {"thaw": np.inf, "the bare product, in the same Spark job": np.inf}
     for _ in range(8):
-        for name, job in zip(found, (thaws, bare), strict=True):
-            found[name] = min(found[name], seconds(lambda: drop(job()), 1))  # noqa: B023
+        for name, job in zip(found, (thaw_job, product_job), strict=True):
+            found[name] = min(found[name], seconds(lambda: compute_and_discard(job()), 1))  # noqa: B023
     times, seen = np.zeros(USERS, int), [np.empty(0, np.int32)] * USERS
     for name, work in (
         ("thaw's ranking", lambda: ranker().rank(users, times, seen, K)),
         ("the bare product", lambda: multiply(users, items)),
     ):  # on one core, as if the cores shared it perfectly
         found[f"{name}, with no Spark"] = seconds(work, 3) / context.defaultParallelism
-    model = als_model(engine, of_users, of_items, temp / "als")
+    model = als_model(engine, user_rows, item_rows, temp / "als")
     for size in BLOCK_SIZES:
         model.setBlockSize(size)
-        found[f"MLlib, blocks of {size}"] = seconds(lambda: drop(model.recommendForAllUsers(K)), 2)
-    theirs = model.recommendForUserSubset(of_users.select(F.col("id").alias("user")).limit(500), K)
+        found[f"MLlib, blocks of {size}"] = seconds(
+            lambda: compute_and_discard(model.recommendForAllUsers(K)), 2
+        )
+    theirs = model.recommendForUserSubset(user_rows.select(F.col("id").alias("user")).limit(500), K)
     same = [{r.item for r in row[1]} == set(ours[row.user]) for row in theirs.collect()]
     print(f"thaw and MLlib list the same items for {sum(same)} of {len(same)} sampled users.")
     return found

@@ -2,7 +2,7 @@
 
 python infra/cluster.py DIR
 
-It runs until it is interrupted, listens on loopback only, and asks for secrets that it makes up.
+It runs until it is interrupted, listens on loopback only, and requires secrets that it generates.
 It needs thaw's `cluster` extra, and SeaweedFS's `weed` on the PATH.
 """
 
@@ -27,14 +27,14 @@ import requests
 from pyarrow import fs
 
 from thaw.engines import jars, ray, spark
-from thaw.engines.process import inherited
+from thaw.engines.process import inherited_environment
 from thaw_core.stages.processes import end_session
 
 HOST, BUCKET = "127.0.0.1", "thaw"
 START_SECONDS = 180
 _WEED = ("master", "volume", "filer", "s3")
 # The variable that keeps Ray's processes on loopback also makes `ray start` refuse a second node.
-# So this one process is told otherwise, and is given its address, which it would else look up.
+# So `ray start` alone is patched to allow one, and to use loopback without looking up an address.
 _RAY_ON_LOOPBACK = f"""
 from ray._private import ray_constants, services
 from ray.scripts.scripts import main
@@ -45,14 +45,19 @@ main()
 
 
 class Cluster(ExitStack):
-    """Its parts are `s3`, `spark-master`, `spark-1`, `spark-2`, `ray-head` and `ray-node`."""
+    """The cluster's processes. Leaving the context kills them.
+
+    Its parts are named `s3`, `spark-master`, `spark-1`, `spark-2`, `ray-head` and `ray-node`.
+    """
 
     def __init__(self, folder: Path, python: str = sys.executable) -> None:
         super().__init__()
         self.folder, self.python = folder.resolve(), python
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
-        names = [*_WEED, *(f"{name} grpc" for name in _WEED), "spark", "gcs", "dashboard", "client"]
-        self.ports = dict(zip(names, _free_ports(len(names)), strict=True))
+        names = [*_WEED, "spark", "gcs", "dashboard", "client"]
+        free = _free_ports(len(names) + len(_WEED))
+        self.ports = {name: free.pop() for name in names}
+        self.grpc_ports = {name: free.pop() for name in _WEED}
         self.spark_master = f"spark://{HOST}:{self.ports['spark']}"
         self.ray_address = f"http://{HOST}:{self.ports['dashboard']}"
         self.variables = {
@@ -80,6 +85,7 @@ class Cluster(ExitStack):
         return self
 
     def start_all(self) -> None:
+        """Start every part, and write the `thaw.toml` and `env.sh` that a client needs."""
         self.start_s3()
         self.start_spark()
         self.start_ray()
@@ -100,7 +106,7 @@ class Cluster(ExitStack):
         """A client's whole environment, with none of the user's own keys or clusters."""
         path = f"{Path(self.python).parent}{os.pathsep}{os.environ['PATH']}"
         own = {"PATH": path, "SPARK_HOME": str(jars.spark_home()), "PYSPARK_PYTHON": self.python}
-        return inherited("AWS_", "RAY_", "SPARK_", "PYSPARK_") | own | self.variables
+        return inherited_environment("AWS_", "RAY_", "SPARK_", "PYSPARK_") | own | self.variables
 
     def start_s3(self) -> None:
         key, secret = (self.variables[f"AWS_{n}"] for n in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY"))
@@ -112,7 +118,7 @@ class Cluster(ExitStack):
         flags += ["-master.volumeSizeLimitMB=1024", "-volume.max=100"]
         for name in _WEED:
             flags += [f"-{name}.port={self.ports[name]}"]
-            flags += [f"-{name}.port.grpc={self.ports[f'{name} grpc']}"]
+            flags += [f"-{name}.port.grpc={self.grpc_ports[name]}"]
         flags += [f"-{name}.localSocket={self.temp / name}.sock" for name in ("filer", "s3")]
         self._start("s3", ["weed", "server", *flags], self.environment)
         store = fs.S3FileSystem(
@@ -174,29 +180,33 @@ class Cluster(ExitStack):
         command += [f"--node-ip-address={HOST}", "--num-cpus=1", "--dashboard-agent-listen-port=0"]
         command += [f"--object-store-memory={ray.OBJECT_STORE_BYTES}"]
         command += ["--min-worker-port=0", "--max-worker-port=0"]
-        guards = {k: v for k, v in ray.on_loopback(self.temp).items() if os.environ.get(k) != v}
+        guards = {
+            k: v for k, v in ray.loopback_environment(self.temp).items() if os.environ.get(k) != v
+        }
         self._start(name, command, self.environment | guards)
         self._wait(name, lambda: self.ray_nodes() >= nodes and self._has_logged(name, "--block"))
 
     def ray_session(self) -> requests.Session:
-        """For requests to the dashboard."""
+        """Return an HTTP session that is authorised for Ray's dashboard."""
         session = requests.Session()
         session.trust_env = False  # a proxy would see the token
         session.headers["Authorization"] = f"Bearer {self.variables['RAY_AUTH_TOKEN']}"
         return session
 
     def ray_nodes(self) -> int:
-        """How many are alive."""
+        """Count the live Ray nodes."""
         with self.ray_session() as session:
             answer = session.get(f"{self.ray_address}/api/v0/nodes", timeout=10)
         answer.raise_for_status()
         return sum(node["state"] == "ALIVE" for node in answer.json()["data"]["result"]["result"])
 
     def members(self, name: str) -> list[psutil.Process]:
+        """Return all processes of one part."""
         leader = psutil.Process(self.processes[name].pid)
         return [leader, *leader.children(recursive=True)]
 
     def kill(self, name: str) -> None:
+        """Kill all processes of one part."""
         process = self.processes.pop(name)
         end_session(process.pid)
         process.wait()

@@ -1,4 +1,4 @@
-"""tests/gpu runs where neither `thaw` nor hypothesis is installed, so this needs neither."""
+"""Fixtures for every tier. tests/gpu runs without `thaw` or hypothesis, so neither is required."""
 
 from contextlib import suppress
 
@@ -16,17 +16,22 @@ with suppress(ModuleNotFoundError):
     settings.load_profile("seeded")
 
 
-def fetch(model):
+@pytest.fixture(scope="session")
+def download_model():
+    """A function that gives a pretrained model's folder. tests/unit may not use it."""
     from thaw.runtime import hub
 
-    hub.require(model, print)
-    return hub.folder(model)
+    def download(model):
+        hub.require(model, print)
+        return hub.folder(model)
+
+    return download
 
 
 @pytest.fixture(scope="session")
-def judge_folder():
+def judge_folder(download_model):
     """The real default judge, fetched if this machine lacks it."""
-    return fetch(Judge())
+    return download_model(Judge())
 
 
 @pytest.fixture(scope="session")
@@ -37,9 +42,9 @@ def plain(judge_folder):
 
 
 @pytest.fixture(scope="session")
-def small_backbone():
+def small_backbone(download_model):
     """Settings for the first layer of the default text encoder."""
-    return {"model": str(fetch(Embed())), "layers": 1}
+    return {"model": str(download_model(Embed())), "layers": 1}
 
 
 @pytest.fixture(scope="session")

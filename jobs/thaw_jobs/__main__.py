@@ -1,4 +1,4 @@
-"""The Spark driver."""
+"""The Spark driver process. `thaw_core.stages.driver` describes how it is called."""
 
 from pyspark import SparkContext
 
@@ -18,6 +18,7 @@ def run(tasks: list[Task]) -> None:
 
 
 def stop() -> None:
+    """Stop Spark, which releases a cluster's executors."""
     if context := SparkContext._active_spark_context:
         context.stop()
 

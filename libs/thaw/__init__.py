@@ -46,7 +46,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The API loads on first use, so that `thaw --help` does not wait for it."""
+    """Import the API on first use, so that `thaw --help` does not wait for it."""
     if name in __all__:
         return getattr(import_module("thaw.api"), name)
     raise AttributeError(f"module 'thaw' has no attribute {name!r}")

@@ -1,4 +1,7 @@
-"""The Python API. The command line is these verbs, and prints what they return."""
+"""The Python API. Each command calls one of these functions, and prints what it returns.
+
+`make docs` builds docs/api.md from the docstrings here.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +15,7 @@ from thaw import checkup, exporting
 from thaw.annotation import REVIEW_PORT, REVIEW_VOTES
 from thaw.annotation import crowd as ground_truth
 from thaw.annotation.reading import JudgmentsFile
-from thaw.config import gather, settings_from
+from thaw.config import merge_values, settings_from
 from thaw.console.display import Display
 from thaw.engines import spark
 from thaw.pipelines.backtest import audit_plan, backtest_plan
@@ -42,25 +45,41 @@ DEMO_SETTINGS = {
 
 @dataclass(frozen=True)
 class Results:
-    """A command's folder. `Results(DIR)` opens one that was computed earlier."""
+    """A command's output folder. `Results(DIR)` opens one that was computed earlier.
+
+    Attributes:
+        path: The folder: a Path, or a URL if it is on S3.
+        ran: The labels of the steps that the call ran, without those that it skipped.
+        page: The file name of the report within the folder.
+    """
 
     path: Location
     ran: tuple[str, ...] = ()
-    """The steps that this call computed rather than skipped."""
     page: str = REPORT
 
     def table(self, name: str) -> pd.DataFrame:
-        """A whole table, in memory. `export` streams one that is too large for that."""
+        """Read a whole table into memory. Use `export` for one that is too large for that.
+
+        Args:
+            name: The table's name, such as `rankings` or `validation/metrics`.
+
+        Returns:
+            The table's rows.
+
+        Raises:
+            InputError: If the table is unknown, has not been computed, or is stale.
+        """
         return tables.read(Workspace.open(self.path).current(name)).to_pandas()
 
     @property
     def report(self) -> Location:
-        """A Path, or the URL if the folder is on S3."""
+        """The HTML report: a Path, or a URL if the folder is on S3."""
         page = StoredPath.of(self.path) / self.page
         return page.text if page.is_remote else Path(self.path, self.page)
 
     @property
     def metrics(self) -> pd.DataFrame:
+        """A backtest's `metrics` table: recall and NDCG with intervals, by run, group and k."""
         return self.table("metrics")
 
 
@@ -74,20 +93,55 @@ def backtest(
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
 ) -> Results:
-    """Split, judge, train, rank and evaluate, skipping every step that is up to date.
+    """Split a log in time, train on its past, and measure cold and warm recall on its future.
 
-    The log and the catalog are each a path, a list of paths, a pandas DataFrame or an Arrow table.
-    Without `items`, titles come from the log.
-    `settings` maps dotted names, or nested sections, to values, and overrides the `config` file.
+    Steps that are up to date are skipped, so the same call also resumes after a failure.
+
+    Args:
+        interactions: The event log, with `user_id`, `item_id` and `timestamp`: a path, a glob, a
+            URL, a list of paths, a pandas DataFrame or an Arrow table.
+        items: The catalog, with `item_id` and `title`, in any of the same forms. Without it, titles
+            come from the log.
+        out: The output folder: a path or an `s3://` URL that is new, empty or made by thaw. It is
+            required, and has a default only so that `items` can be left out.
+        until: The last stage to run. `validate` runs only the validation split, and `plan` only
+            stores the plan.
+        config: A TOML file of settings.
+        settings: Values by dotted name, or in nested sections. They override `config`.
+        quiet: Whether to hide the progress on standard error.
+
+    Returns:
+        The folder, with its `metrics` and its `report`.
+
+    Raises:
+        InputError: If the input, the settings or the machine's set-up is bad, or `out` is in use.
+        StageError: If a stage fails, or `out` cannot be written.
     """
-    chosen = settings_from(gather(config, settings or {}))
-    out = _required(out)
-    described = inputs.describe(interactions, items, chosen, out)
-    return _run(partial(backtest_plan, chosen, described), out, until, quiet)
+    validated = settings_from(merge_values(config, settings or {}))
+    out = _require_out(out)
+    sources = inputs.describe(interactions, items, validated, out)
+    return _run_plan(partial(backtest_plan, validated, sources), out, until, quiet)
 
 
 def stage(out: Location, name: str, *, quiet: bool = False) -> Results:
-    """Run one stage of the backtest that is planned in `out`, on the engine that launched this."""
+    """Run one stage of a planned backtest, in a program that was submitted to the stage's engine.
+
+    Plan first with `backtest(..., until="plan")`. A Spark stage must then run under
+    `spark-submit`, and a Ray stage under `ray job submit`.
+
+    Args:
+        out: The folder of the planned backtest.
+        name: The stage, such as `split`.
+        quiet: Whether to hide the progress on standard error.
+
+    Returns:
+        The folder.
+
+    Raises:
+        InputError: If the plan is missing or out of date, the stage is unknown, an earlier stage
+            is not done, or this program was not submitted to the stage's engine.
+        StageError: If the stage fails.
+    """
     if changed := changed_sources(out) if name == "ingest" else None:
         raise InputError(f"{changed[0]} has changed since it was planned: plan the backtest again.")
     return Results(Workspace(out).path.for_users, scheduling.run_stage(out, name, quiet))
@@ -102,11 +156,27 @@ def audit(
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
 ) -> Results:
-    """How well each judge predicts validation events, and what it would cost: the `audit` table."""
-    chosen = settings_from(gather(config, settings or {}))
-    out = _required(out)
-    described = inputs.describe(interactions, items, chosen, out)
-    return _run(partial(audit_plan, chosen, described), out, None, quiet)
+    """Measure how well each judge predicts validation events, and what using it would cost.
+
+    Args:
+        interactions: The event log, as for `backtest`.
+        items: The catalog, as for `backtest`.
+        out: The output folder, as for `backtest`.
+        config: A TOML file of settings.
+        settings: Values by dotted name, or in nested sections. They override `config`.
+        quiet: Whether to hide the progress on standard error.
+
+    Returns:
+        The folder, whose `audit` table has a row for each judge.
+
+    Raises:
+        InputError: If the input, the settings or the machine's set-up is bad, or `out` is in use.
+        StageError: If a stage fails, or `out` cannot be written.
+    """
+    validated = settings_from(merge_values(config, settings or {}))
+    out = _require_out(out)
+    sources = inputs.describe(interactions, items, validated, out)
+    return _run_plan(partial(audit_plan, validated, sources), out, None, quiet)
 
 
 def recommend(
@@ -121,14 +191,32 @@ def recommend(
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
 ) -> Results:
-    """Fit on the whole log, and write each user's top k: the `recommendations` table.
+    """Fit a model on the whole log, and publish each user's top k items.
 
-    With the folder of a `backtest`, its settings and choices are used, and validation is skipped.
-    A folder that already serves lists keeps its settings, unless `defaults` is true.
+    A folder that already serves lists keeps the settings of its last fit.
+
+    Args:
+        interactions: The event log, as for `backtest`.
+        items: The catalog, as for `backtest`.
+        out: The output folder, as for `backtest`.
+        k: The length of each list. It overrides the setting `serving.k`.
+        backtest: The folder of a backtest, like `--from`. Its settings and hyperparameters are
+            used, and validation is skipped.
+        defaults: Whether to start from the default settings, and not from those of the last fit.
+        config: A TOML file of settings.
+        settings: Values by dotted name, or in nested sections. They override `config`.
+        quiet: Whether to hide the progress on standard error.
+
+    Returns:
+        The folder, whose `recommendations` table holds the lists.
+
+    Raises:
+        InputError: If the input, the settings or the machine's set-up is bad, or `out` is in use.
+        StageError: If a stage fails, or `out` cannot be written.
     """
-    given = gather(config, settings or {}, {} if k is None else {"serving.k": k})
-    out = _required(out)
-    ran = commands.recommend(interactions, items, out, backtest, defaults, given, quiet)
+    values = merge_values(config, settings or {}, {} if k is None else {"serving.k": k})
+    out = _require_out(out)
+    ran = commands.recommend(interactions, items, out, backtest, defaults, values, quiet)
     return Results(Workspace(out).path.for_users, ran)
 
 
@@ -142,10 +230,29 @@ def refresh(
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
 ) -> Results:
-    """Add these events and catalog rows to those known, and write new lists. Nothing is trained."""
-    given = gather(config, settings or {}, {} if k is None else {"serving.k": k})
-    out = _required(out)
-    ran = commands.refresh(interactions, items, out, given, quiet)
+    """Add new events and catalog rows, and publish new lists from the stored model.
+
+    Nothing is trained.
+
+    Args:
+        interactions: The new events or the whole log, in any form that `backtest` takes.
+        items: The new catalog rows or the whole catalog. Leave it out if it has not changed.
+        out: The output folder of an earlier `recommend`.
+        k: The length of each list. It overrides the setting `serving.k`.
+        config: A TOML file of settings.
+        settings: Values by dotted name, or in nested sections. They override `config`.
+        quiet: Whether to hide the progress on standard error.
+
+    Returns:
+        The folder, whose `recommendations` table holds the lists.
+
+    Raises:
+        InputError: If `out` has no model for serving, or for any reason that `backtest` gives.
+        StageError: If a stage fails, or `out` cannot be written.
+    """
+    values = merge_values(config, settings or {}, {} if k is None else {"serving.k": k})
+    out = _require_out(out)
+    ran = commands.refresh(interactions, items, out, values, quiet)
     return Results(Workspace(out).path.for_users, ran)
 
 
@@ -159,16 +266,32 @@ def similar(
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
 ) -> Results:
-    """Each item's k nearest others, by text alone: the `similar` table. Also `tasks` to review.
+    """List each item's k most similar items from their text, and propose tasks for reviewers.
 
-    With `judgments`, the lists are learned from them, and the tasks are where it is least sure.
+    Args:
+        items: The catalog, with `item_id` and `title`, in any form that `backtest` takes.
+        out: The output folder, as for `backtest`.
+        k: The length of each list. It overrides the setting `similar.k`.
+        judgments: People's choices: a file, a crowd's output manifest, or a reviewed folder. With
+            them, the lists are learned from the choices, and the new tasks are those that the
+            learned model is least sure of.
+        config: A TOML file of settings.
+        settings: Values by dotted name, or in nested sections. They override `config`.
+        quiet: Whether to hide the progress on standard error.
+
+    Returns:
+        The folder, with the tables `similar` and `tasks`.
+
+    Raises:
+        InputError: If the input, the settings or the machine's set-up is bad, or `out` is in use.
+        StageError: If a stage fails, or `out` cannot be written.
     """
     learned = {} if judgments is None else {"similar.method": "feedback"}
-    given = gather(config, settings or {}, {} if k is None else {"similar.k": k})
-    chosen = settings_from(learned | given)
-    described = inputs.describe_catalog(items, chosen, out)
+    values = merge_values(config, settings or {}, {} if k is None else {"similar.k": k})
+    validated = settings_from(learned | values)
+    sources = inputs.describe_catalog(items, validated, out)
     judged = None if judgments is None else JudgmentsFile.at(judgments)
-    return _run(partial(similar_plan, chosen, described, judged), out, None, quiet)
+    return _run_plan(partial(similar_plan, validated, sources, judged), out, None, quiet)
 
 
 def agreement(
@@ -180,40 +303,90 @@ def agreement(
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
 ) -> Results:
-    """How often each of the `methods` picks what a person picked: the `agreement` table."""
-    chosen = settings_from(gather(config, settings or {}))
-    described = inputs.describe_catalog(items, chosen, out)
-    make = partial(agreement_plan, chosen, described, JudgmentsFile.at(judgments))
-    return replace(_run(make, out, None, quiet), page=AGREEMENT_REPORT)
+    """Measure how often each item-to-item method picks the item that a person picked.
+
+    The setting `methods` names the methods to compare.
+
+    Args:
+        items: The catalog, with `item_id` and `title`, in any form that `backtest` takes.
+        judgments: People's choices: a file, a crowd's output manifest, or a reviewed folder.
+        out: The output folder, as for `backtest`.
+        config: A TOML file of settings.
+        settings: Values by dotted name, or in nested sections. They override `config`.
+        quiet: Whether to hide the progress on standard error.
+
+    Returns:
+        The folder, with its `agreement` table and its `report`.
+
+    Raises:
+        InputError: If the input, the settings or the machine's set-up is bad, or `out` is in use.
+        StageError: If a stage fails, or `out` cannot be written.
+    """
+    validated = settings_from(merge_values(config, settings or {}))
+    sources = inputs.describe_catalog(items, validated, out)
+    make = partial(agreement_plan, validated, sources, JudgmentsFile.at(judgments))
+    return replace(_run_plan(make, out, None, quiet), page=AGREEMENT_REPORT)
 
 
 def review(out: Location, *, port: int = REVIEW_PORT, votes: int = REVIEW_VOTES) -> None:
-    """Serve the review page on loopback until interrupted. Each task gets this many `votes`."""
+    """Serve the review page on loopback, until the process is interrupted.
+
+    Args:
+        out: The local output folder of `similar`. The votes are saved in it.
+        port: The port to listen on, by default 8765. 0 takes any free one.
+        votes: How many reviewers judge each task, by default 3.
+
+    Raises:
+        InputError: If `out` has no review tasks, `votes` is below 1, or the port cannot be used.
+    """
     from thaw.annotation.server import serve  # FastAPI is slow to import
 
     serve(Workspace.open(out), port, votes)
 
 
 def crowd(out: Location, to: Location) -> list[Path]:
-    """Write the review tasks as a SageMaker Ground Truth input manifest, and its template."""
+    """Write the review tasks as a SageMaker Ground Truth input manifest, with its page template.
+
+    Args:
+        out: The output folder of `similar`.
+        to: The local folder for the two files.
+
+    Returns:
+        The paths of the manifest and the template.
+
+    Raises:
+        InputError: If `out` has no review tasks, or `to` cannot be written.
+    """
     return ground_truth.write(Workspace.open(out), Path(to).expanduser().resolve())
 
 
 def load(out: Location) -> "Model":
-    """The model behind the published lists, to ask in this process."""
+    """Load the model behind the published lists, to recommend in this process with no engine.
+
+    Args:
+        out: The output folder of `recommend`.
+
+    Returns:
+        The model, with the catalog as it was when the lists were last published.
+
+    Raises:
+        InputError: If `out` has no model for serving.
+    """
     from thaw.serving.loading import Model  # torch takes seconds to import
 
     return Model(out)
 
 
-def _required(out: Location | None) -> Location:
-    """`out` has a default only because it follows `items`, which may be left out."""
+def _require_out(out: Location | None) -> Location:
+    """Raise if `out` is missing. It has a default only because it follows the optional `items`."""
     if out is None:
         raise InputError('The output folder is missing: give it as out="DIR".')
     return out
 
 
-def _run(make: Callable[[Pin], Plan], out: Location, until: str | None, quiet: bool) -> Results:
+def _run_plan(
+    make: Callable[[Pin], Plan], out: Location, until: str | None, quiet: bool
+) -> Results:
     make(unpinned).until(until)  # refuse before anything is written
     with session.open_session(out, quiet) as work:
         return Results(work.workspace.path.for_users, work.run(work.planned(make, until), until))
@@ -227,8 +400,23 @@ def demo(
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
 ) -> Results:
-    """A backtest on a small shop that thaw generates, and keeps in `out`/shop."""
-    values = DEMO_SETTINGS | gather(config, settings or {})
+    """Generate a small synthetic shop in `out`/shop, and run a backtest on it.
+
+    Args:
+        out: The output folder, as for `backtest`.
+        until: The last stage to run, as for `backtest`.
+        config: A TOML file of settings.
+        settings: Values by dotted name, or in nested sections. They override `config`.
+        quiet: Whether to hide the progress on standard error.
+
+    Returns:
+        The folder, with its `metrics` and its `report`.
+
+    Raises:
+        InputError: If the settings or the machine's set-up is bad, or `out` is in use.
+        StageError: If a stage fails, or `out` cannot be written.
+    """
+    values = DEMO_SETTINGS | merge_values(config, settings or {})
     settings_from(values)  # refuse before anything is written
     spark.java_version()
     interactions, items = write_shop(str(Workspace.create(out).path / "shop"))
@@ -237,7 +425,20 @@ def demo(
 
 
 def export(out: Location, table: str, to: Location) -> Path:
-    """Write a table as .parquet, .csv or .jsonl. A stale table is refused."""
+    """Write a table to a local file, without reading all of it into memory.
+
+    Args:
+        out: A command's output folder.
+        table: The table's name, such as `rankings`.
+        to: The file to write. It ends in `.parquet`, `.csv` or `.jsonl`.
+
+    Returns:
+        The file's absolute path.
+
+    Raises:
+        InputError: If the table is unknown, has not been computed or is stale; or if `to` is a
+            URL, has another ending, or lies within the folder's input or tables.
+    """
     if "://" in str(to):
         raise InputError("--to cannot be a URL: give a path, and copy the file from there.")
     workspace, path = Workspace.open(out), Path(to).expanduser().resolve()
@@ -253,11 +454,22 @@ def export(out: Location, table: str, to: Location) -> Path:
 
 
 def status(out: Location) -> pd.DataFrame:
-    """Each step of each command run here: done, running, stale or to do, and how long it took."""
+    """List the steps of every command that has run in a folder.
+
+    Args:
+        out: A command's output folder.
+
+    Returns:
+        A row for each step, with the columns `step`, `state`, `seconds` and `tables`. The state
+        is `done`, `running`, `stale` or `to do`.
+
+    Raises:
+        InputError: If thaw did not make the folder, or no command has started in it.
+    """
     workspace = Workspace.open(out)
     seconds, is_busy, rows = timings.read(workspace), workspace.is_busy, dict[str, object]()
     for plan in workspace.plans.values():
-        has_changed = bool(_changed(plan))
+        has_changed = bool(_changed_files(plan))
         for step, state in zip(plan.steps, workspace.states(plan.steps), strict=True):
             is_running = is_busy and seconds.get(step.label, 0) is None
             is_stale = has_changed and state == "done"
@@ -269,12 +481,18 @@ def status(out: Location) -> pd.DataFrame:
 
 
 def changed_sources(out: Location) -> list[str]:
-    """The input files that have changed since they were read."""
-    return sorted({path for plan in Workspace.open(out).plans.values() for path in _changed(plan)})
+    """Return the input files that have changed since a command in this folder read them."""
+    return sorted(
+        {path for plan in Workspace.open(out).plans.values() for path in _changed_files(plan)}
+    )
 
 
-def _changed(plan: Plan) -> list[str]:
-    """Published lists are meant to outlive their input, and an object store may be out of reach."""
+def _changed_files(plan: Plan) -> list[str]:
+    """Return the plan's local input files that have changed.
+
+    The input of published lists is not checked, since the lists are meant to outlive it. Neither
+    is input on an object store, which may be out of reach.
+    """
     read = () if plan.command in ("recommend", "refresh") else plan.sources.values()
     changed = [source.path for source in read if inputs.has_changed(source)]
     judged = (JudgmentsFile(**step.params) for step in plan.steps if step.stage == "judgments")
@@ -282,5 +500,9 @@ def _changed(plan: Plan) -> list[str]:
 
 
 def doctor() -> list[checkup.Check]:
-    """What this machine has and lacks. It starts and fetches nothing."""
-    return list(checkup.checks(settings_from({})))
+    """Check that this machine can run thaw. No engine is started and nothing is downloaded.
+
+    Returns:
+        The checks of Java, packages, cached downloads, cores, GPUs, memory and disk.
+    """
+    return list(checkup.run_checks(settings_from({})))

@@ -1,4 +1,4 @@
-"""What this machine has and lacks."""
+"""The checks of `thaw doctor`: Java, packages, cached downloads, cores, GPUs, memory and disk."""
 
 import platform
 import shutil
@@ -23,12 +23,21 @@ _FETCHED_LATER = "not here yet; the first run fetches it, and needs a network"
 
 @dataclass(frozen=True)
 class Check:
+    """One finding of `thaw.doctor`.
+
+    Attributes:
+        name: What was checked.
+        ok: False if it would stop thaw from working.
+        detail: What was found, and for a failed check the fix.
+    """
+
     name: str
     ok: bool
     detail: str
 
 
-def checks(settings: Settings) -> Iterator[Check]:
+def run_checks(settings: Settings) -> Iterator[Check]:
+    """Yield every check. No engine is started and nothing is downloaded."""
     yield Check("Python", True, platform.python_version())
     try:
         yield Check("Java", True, str(spark.java_version()))
@@ -40,7 +49,7 @@ def checks(settings: Settings) -> Iterator[Check]:
         except PackageNotFoundError:
             yield Check(package, False, "not installed: install thaw again")
     yield Check(
-        "Delta jars", True, str(jars.DELTA.folder) if jars.DELTA.is_here else _FETCHED_LATER
+        "Delta jars", True, str(jars.DELTA.folder) if jars.DELTA.is_cached else _FETCHED_LATER
     )
     for model in (settings.embed, settings.judge):
         yield Check(model.model, True, "on this machine" if hub.folder(model) else _FETCHED_LATER)

@@ -3,12 +3,14 @@
 import shlex
 import signal
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from thaw.annotation import REVIEW_PORT, REVIEW_VOTES
+from thaw_core import logs
 from thaw_core.errors import InputError, StageError
 
 if TYPE_CHECKING:
@@ -49,6 +51,13 @@ Sets = Annotated[
 ]
 
 
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
 def _print_version(is_wanted: bool) -> None:
     if is_wanted:
         from importlib.metadata import version
@@ -63,8 +72,18 @@ def options(
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
+    log_level: Annotated[
+        LogLevel | None,
+        typer.Option(
+            envvar="THAW_LOG_LEVEL",
+            case_sensitive=False,
+            help="Also write timestamped log lines to standard error.",
+        ),
+    ] = None,
 ) -> None:
     """Get new items recommended before anyone has bought them."""
+    if log_level:
+        logs.log_to_stderr(log_level.name)
 
 
 @app.command()
@@ -76,7 +95,9 @@ def demo(
     from thaw.config import parse_assignments
 
     settings = parse_assignments(sets or [])
-    _show(api.demo(out, until=until, config=config, settings=settings), until, "Synthetic shop")
+    _print_backtest(
+        api.demo(out, until=until, config=config, settings=settings), until, "Synthetic shop"
+    )
 
 
 @app.command()
@@ -98,7 +119,7 @@ def backtest(
 
     settings = parse_assignments(sets or [])
     results = api.backtest(interactions, items, out, until=until, config=config, settings=settings)
-    _show(results, until, "Backtest")
+    _print_backtest(results, until, "Backtest")
 
 
 @app.command()
@@ -253,7 +274,7 @@ def crowd(
     print(*api.crowd(folder, to), sep="\n")
 
 
-def _show(results: "Results", until: str | None, heading: str) -> None:
+def _print_backtest(results: "Results", until: str | None, heading: str) -> None:
     from thaw.console import printing
 
     if until == "validate":
@@ -307,7 +328,8 @@ def doctor() -> None:
 
 
 def main() -> None:
-    # As an exception, a signal unwinds through the code that ends the engines.
+    """Run the command line. Exit with 2 for bad input, and with 1 for a failed stage."""
+    # Turn SIGTERM into an exception, so that the context managers stop the engines.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app()

@@ -1,4 +1,4 @@
-"""Settings from a TOML file and from `--set`."""
+"""Read settings from a TOML file, from `--set` and from the Python API, and validate them."""
 
 import json
 import tomllib
@@ -19,14 +19,14 @@ Values = dict[str, Any]
 
 _NOT_SWEPT = ("profile", "runs", "ingest", "events", "serving", *NOT_OF_A_BACKTEST)
 _SPARK_CONF = "resources.spark_conf."
-_OPEN = ("judge.vllm_options.", "judge.server_options.", _SPARK_CONF)
-"""Settings whose own keys are not thaw's to know."""
+_FREE_FORM = ("judge.vllm_options.", "judge.server_options.", _SPARK_CONF)
+"""Sections that take any key, since thaw passes them on to another program."""
 _MAX_DEPTH = 16
 _MAX_SHOWN = 200
 
 
 def parse_assignments(assignments: Iterable[str]) -> Values:
-    """From `section.key=value` words. A value is TOML, or else a string as it stands."""
+    """Parse `section.key=value` arguments. A value that is not valid TOML is taken as a string."""
     values = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
@@ -39,8 +39,8 @@ def parse_assignments(assignments: Iterable[str]) -> Values:
     return values
 
 
-def gather(config: str | Path | None, *layers: Mapping[str, Any]) -> Values:
-    """The file's values, overridden by each layer in turn."""
+def merge_values(config: str | Path | None, *layers: Mapping[str, Any]) -> Values:
+    """Read the config file, if any, and override its values with each layer in turn."""
     stored = {}
     if config is not None:
         try:
@@ -53,6 +53,7 @@ def gather(config: str | Path | None, *layers: Mapping[str, Any]) -> Values:
 
 
 def settings_from(values: Values) -> Settings:
+    """Build validated settings from dotted names. Raise InputError for the first bad one."""
     profile = values["profile"] if "profile" in values else _default_profile(values)
     nested: dict[str, Any] = {
         "profile": profile,
@@ -89,13 +90,13 @@ def settings_from(values: Values) -> Settings:
 
 
 def _default_profile(values: Values) -> str:
-    """`gpu` if Ray runs here, and has a GPU that holds that profile's judge."""
+    """Return `gpu` if Ray runs locally and a GPU can hold that profile's judge, else `cpu`."""
     is_allowed = not values.get("resources.ray_address") and values.get("resources.use_gpus", True)
     return "gpu" if is_allowed and any(map(fits_default_judge, gpus().values())) else "cpu"
 
 
 def _require_storable(name: str, value: object) -> None:
-    """Refuse what no plan can hold, such as bytes that are not UTF-8."""
+    """Raise for a value that cannot be stored in a plan, such as bytes that are not UTF-8."""
     if name.count(".") > _MAX_DEPTH:
         raise InputError(f"The setting {name[:_MAX_SHOWN]!a} has too many parts: check its name.")
     try:
@@ -107,10 +108,10 @@ def _require_storable(name: str, value: object) -> None:
 
 
 def variants(settings: Settings) -> Iterator[tuple[str, Any, Settings]]:
-    """Each swept setting and value, and the settings with just that one changed."""
+    """Yield each swept setting's name and value, with the settings that differ only in that."""
     base = dict(flatten(settings.model_dump(exclude={"sweep"})))
     for name, values in settings.sweep.items():
-        # A revision belongs to one model.
+        # Another model cannot keep this model's revision.
         unpinned = {name.replace(".model", ".revision"): None} if name.endswith(".model") else {}
         for value in values:
             change = {} if value == base.get(name) else unpinned | {name: value}
@@ -118,14 +119,16 @@ def variants(settings: Settings) -> Iterator[tuple[str, Any, Settings]]:
 
 
 def _require_known(name: str) -> None:
+    """Raise for an unknown setting, and suggest the nearest name."""
     known = [other for other in setting_names(Settings) if other != "sweep"]
-    if name not in known and not name.startswith(_OPEN):
+    if name not in known and not name.startswith(_FREE_FORM):
         same_key = [other for other in known if other.endswith("." + name.split(".")[-1])]
         nearest = " or ".join(map(repr, same_key or get_close_matches(name, known, 1, cutoff=0)))
         raise InputError(f"There is no setting {name!r}: did you mean {nearest}?")
 
 
 def setting_names(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    """Yield the dotted name of every setting in a section."""
     for name, field in section.model_fields.items():
         if isinstance(field.default, BaseModel):
             yield from setting_names(type(field.default), f"{prefix}{name}.")
@@ -134,6 +137,7 @@ def setting_names(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the values of nested mappings under dotted names."""
     for name, value in values.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{name}.")

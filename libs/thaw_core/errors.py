@@ -1,4 +1,4 @@
-"""The two failures that thaw reports without a traceback."""
+"""The two errors that the command line reports in one line, without a traceback."""
 
 
 class InputError(Exception):

@@ -1,4 +1,4 @@
-"""The Ray driver."""
+"""The Ray driver process. `thaw_core.stages.driver` describes how it is called."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from thaw_core.stages.task import Task
 
 def run(tasks: list[Task]) -> None:
     if not ray.is_initialized():
-        # Without arguments, Ray joins the cluster whose job this is.
+        # With no arguments, Ray connects to the cluster that runs this job.
         ray.init(**json.loads(os.environ.get("THAW_RAY_INIT", "{}")))
     require_shared(tasks[0])
     for kind, group in groupby(tasks, type):
@@ -23,16 +23,17 @@ def run(tasks: list[Task]) -> None:
 
 
 def require_shared(task: Task) -> None:
+    """Raise InputError unless every live node can see the task's scratch folder."""
     nodes, probe = [node for node in ray.nodes() if node["Alive"]], task.in_scratch("probe")
     if probe.is_remote or len(nodes) == 1:
         return
     probe.write("")
     for node in nodes:
-        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-        sees = ray.remote(lambda path: Path(path).exists()).options(
-            num_cpus=0, scheduling_strategy=there
+        on_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+        exists = ray.remote(lambda path: Path(path).exists()).options(
+            num_cpus=0, scheduling_strategy=on_node
         )
-        if not ray.get(sees.remote(probe.text)):
+        if not ray.get(exists.remote(probe.text)):
             raise InputError(
                 f"The Ray node {node['NodeManagerAddress']} cannot see {task.scratch}: give --out "
                 "a path that every node has mounted, or an s3:// URL."

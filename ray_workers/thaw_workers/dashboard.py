@@ -1,4 +1,4 @@
-"""Ray's job client, for a dashboard that is behind a proxy or away for a moment."""
+"""Ray's job client with retries, for a dashboard that is behind a proxy or briefly down."""
 
 import time
 from typing import Any
@@ -8,7 +8,7 @@ from ray.job_submission import JobSubmissionClient
 
 from thaw_core.errors import StageError
 
-PATIENCE_SECONDS = 60
+RETRY_SECONDS = 60
 PAUSE_SECONDS = 0.5
 _TRANSIENT_STATUSES = (408, 429, 502, 503, 504)
 _TRANSIENT_ERRORS = (
@@ -18,15 +18,15 @@ _TRANSIENT_ERRORS = (
 )
 
 
-class PatientClient(JobSubmissionClient):
-    """Repeats a request that the dashboard did not answer, for `patience` seconds."""
+class RetryingJobClient(JobSubmissionClient):
+    """Retries a request for `retry_seconds` after a transient failure, then raises StageError."""
 
-    def __init__(self, address: str, patience: float = PATIENCE_SECONDS) -> None:
-        self.patience = patience
+    def __init__(self, address: str, retry_seconds: float = RETRY_SECONDS) -> None:
+        self.retry_seconds = retry_seconds
         super().__init__(address)
 
     def submit_once(self, submission_id: str, **job: Any) -> None:
-        """Submit a job. If only the answer was lost, Ray refuses the repeat as a duplicate."""
+        """Submit a job once. If a response is lost, Ray refuses the retry as a duplicate."""
         try:
             self.submit_job(submission_id=submission_id, **job)
         except RuntimeError:
@@ -34,9 +34,9 @@ class PatientClient(JobSubmissionClient):
                 raise
 
     def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:
-        """Every call of Ray's client goes through this, which has no time-out of its own."""
-        deadline = time.monotonic() + self.patience
-        options.setdefault("timeout", PATIENCE_SECONDS)
+        """Add retries and a time-out to the method that all of the client's requests go through."""
+        deadline = time.monotonic() + self.retry_seconds
+        options.setdefault("timeout", RETRY_SECONDS)
         while True:
             try:
                 response = super()._do_request(method, endpoint, **options)

@@ -1,6 +1,10 @@
-"""Stands in for the Ray driver outside the cluster: each list of tasks is a Ray job."""
+"""Replaces the Ray driver when the command is outside the cluster, and submits Ray jobs instead.
+
+With `--check`, it only tests that the dashboard accepts requests.
+"""
 
 import json
+import logging
 import os
 import sys
 import time
@@ -13,22 +17,33 @@ from thaw_core.data.hashing import digest
 from thaw_core.errors import InputError, StageError
 from thaw_core.stages import driver
 from thaw_core.stages.task import Task
-from thaw_workers.dashboard import PAUSE_SECONDS, PatientClient
+from thaw_workers.dashboard import PAUSE_SECONDS, RetryingJobClient
+
+logger = logging.getLogger("thaw_workers.relay")  # `__name__` is "__main__" here
 
 CHECK_SECONDS = 3
-"""Before the first stage, a dashboard that does not answer is likely a wrong address."""
+"""How long `--check` retries. Before the first stage, silence likely means a wrong address."""
 
 
-class Relay:
+class JobRelay:
+    """Submits each list of tasks as one job to the dashboard at `address`."""
+
     def __init__(self, address: str, runtime_env: dict[str, Any]) -> None:
         self.address, self.runtime_env = address, runtime_env
         self.job: str | None = None
 
     def run(self, tasks: list[Task]) -> None:
-        client, owner = PatientClient(self.address), {"thaw": digest(tasks[0].answers)}
-        # The command holds the folder's lock, so any other job on it has lost its command.
+        """Submit the tasks, wait for the job, and copy its log to standard error.
+
+        Raises:
+            InputError: If the job refused its input.
+            StageError: If the job failed otherwise, or the dashboard stopped answering.
+        """
+        client, owner = RetryingJobClient(self.address), {"thaw": digest(tasks[0].answers)}
+        # The command holds the folder's lock, so any other job on that folder is an orphan.
         for job in client.list_jobs():
             if (job.metadata or {}) == owner and not job.status.is_terminal():
+                logger.warning("Stopping the orphaned Ray job %s", job.submission_id)
                 self._stop(job.submission_id)
         self.job = f"thaw-{tasks[0].stage}-{uuid4().hex[:12]}"
         request = tasks[0].in_scratch(f"{self.job}.json")
@@ -47,28 +62,29 @@ class Relay:
             reply = driver.reply_in(log)
             if reply and reply.is_input_error:
                 raise InputError(reply.error)
-            said = (client.get_job_info(self.job).message or "").partition("\n")[0]
-            raise StageError(reply.error if reply else f"Ray job {self.job} {status}: {said}")
+            message = (client.get_job_info(self.job).message or "").partition("\n")[0]
+            raise StageError(reply.error if reply else f"Ray job {self.job} {status}: {message}")
 
     def stop(self) -> None:
+        """Stop the last job, and wait until it has ended."""
         if self.job:
             self._stop(self.job)
 
     def _stop(self, job: str) -> None:
-        PatientClient(self.address).stop_job(job)
+        RetryingJobClient(self.address).stop_job(job)
         self._wait(job)
 
     def _wait(self, job: str) -> JobStatus:
-        client = PatientClient(self.address)
+        client = RetryingJobClient(self.address)
         while not (status := client.get_job_status(job)).is_terminal():
             time.sleep(PAUSE_SECONDS)
         return status
 
 
 if __name__ == "__main__":
-    relay = Relay(**json.loads(os.environ["THAW_RAY_INIT"]))
+    relay = JobRelay(**json.loads(os.environ["THAW_RAY_INIT"]))
     if sys.argv[1:] == ["--check"]:
         sys.excepthook = lambda _, error, __: print(str(error).strip().partition("\n")[0])
-        PatientClient(relay.address, CHECK_SECONDS).list_jobs()
+        RetryingJobClient(relay.address, CHECK_SECONDS).list_jobs()
     else:
         driver.main(relay.run, relay.stop)

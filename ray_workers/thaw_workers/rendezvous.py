@@ -1,7 +1,7 @@
-"""A torch process group that meets in a file, if all its workers are on one machine.
+"""Start torch's process group through a file store when all workers are on one machine.
 
-Ray Train's own backend opens a TCP store, which listens on every interface. That is left for
-workers on several machines.
+Ray Train's own backend opens a TCP store, which listens on every interface. thaw uses that only
+for workers on several machines.
 """
 
 import os
@@ -21,6 +21,8 @@ from ray.train.torch.config import _TorchBackend
 
 @dataclass
 class Rendezvous(TorchConfig):
+    """A `TorchConfig` that prefers a file store."""
+
     @property
     def backend_cls(self) -> type[Backend]:
         return _Backend
@@ -43,7 +45,10 @@ def _new_folder() -> Path:
 
 
 def _use_rays_interface() -> None:
-    """Gloo would listen where the host's name points, which on Debian and Ubuntu is loopback."""
+    """Make Gloo use the network interface of this Ray node's address.
+
+    By default Gloo listens where the host's name resolves, which on Debian and Ubuntu is loopback.
+    """
     for name, addresses in psutil.net_if_addrs().items():
         if ray.util.get_node_ip_address() in (each.address for each in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

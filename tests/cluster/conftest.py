@@ -1,4 +1,4 @@
-"""infra's cluster, with thaw installed from a wheel and out of the checkout's reach."""
+"""Start the cluster of infra/, with thaw installed from a wheel and not from the checkout."""
 
 import site
 import subprocess
@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(scope="session")
 def wheel_python(tmp_path_factory):
-    """It shares this environment's libraries, but not the link to the source."""
+    """A Python that has this environment's libraries and thaw's wheel, but not the source."""
     folder, uv = tmp_path_factory.mktemp("wheel"), [sys.executable, "-m", "uv", "--quiet"]
     subprocess.run([*uv, "build", "--wheel", "--out-dir", folder, ROOT], check=True)
     subprocess.run([*uv, "venv", "--python", sys.executable, folder / "env"], check=True)

@@ -15,9 +15,10 @@ from watching import Watched, named, watch
 
 import thaw
 from thaw.engines import jars
-from thaw.stages import OF_A_BACKTEST, STAGES
+from thaw.runtime.plan import BACKTEST_STAGES
 from thaw.synthetic import write_shop
 from thaw_core.io.storage import StoredPath
+from thaw_core.stages.specs import STAGES
 
 pytestmark = pytest.mark.cluster
 
@@ -94,14 +95,14 @@ def test_each_stage_runs_alone_under_its_submitter(shop, cluster, undisturbed):
     }
 
     def submit(stage):
-        command = [*submitters[STAGES[stage].engine], "stage", out, stage]
+        command = [*submitters[STAGES[stage]], "stage", out, stage]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.run(command, env=cluster.environment, check=False, **options)
 
     assert shop.watch(out, "--until", "plan").code == 0
     early = submit("split")
     assert (early.returncode, "split needs the stage ingest" in early.stdout) == (2, True)
-    for stage in OF_A_BACKTEST:
+    for stage in BACKTEST_STAGES:
         ended = submit(stage)
         assert (ended.returncode, "done in" in ended.stdout) == (0, True), ended.stdout[-3000:]
     assert_as_undisturbed(out, undisturbed[0])

@@ -11,8 +11,8 @@ from watching import named
 
 import thaw
 from thaw.runtime import timings
+from thaw.runtime.plan import BACKTEST_STAGES
 from thaw.runtime.workspace import Workspace
-from thaw.stages import OF_A_BACKTEST
 
 pytestmark = pytest.mark.cluster
 OUTAGE_SECONDS = 20
@@ -133,7 +133,7 @@ def test_a_run_outlives_an_executor_two_nodes_a_worker_and_the_store(
 
 
 def test_the_driver_is_killed_in_each_stage_and_one_rerun_goes_on(shop, cluster, undisturbed):
-    """By turns the command, the engine's driver, and all on the command's machine at once."""
+    """Stages take turns to lose the command, the engine's driver, or every local process."""
     scene = Scene(cluster, out := "s3://thaw/drivers")
 
     def victims(stage, command, children):
@@ -143,7 +143,7 @@ def test_the_driver_is_killed_in_each_stage_and_one_rerun_goes_on(shop, cluster,
             return scene.on_ray("-m thaw_workers s3://")
         return [command, *children] if stage in ("sample", "judge") else [command]
 
-    for stage in OF_A_BACKTEST:
+    for stage in BACKTEST_STAGES:
 
         def meddle(command, children, stage=stage):
             if stage == "report" and scene.is_in("evaluate"):  # it is over in a second

@@ -1,4 +1,4 @@
-"""What loopback hides: hosts with their own addresses and files, of which one lacks thaw."""
+"""Two hosts with their own addresses and files, one without thaw. Loopback hides such faults."""
 
 import os
 import shutil
@@ -33,7 +33,9 @@ def hosts(cluster, tmp_path_factory):
     given = cluster.environment | {"AWS_ENDPOINT_URL": "http://10.77.0.1:8333"}
     given = {name: value for name, value in given.items() if not name.startswith("SPARK_")}
     given |= {"SPARK_HOME": str(jars.spark_home()), "PYSPARK_PYTHON": sys.executable}
-    guards = {name: ray.on_loopback(temp)[name] for name in ("HOME", "HF_HOME", "HF_HUB_CACHE")}
+    guards = {
+        name: ray.loopback_environment(temp)[name] for name in ("HOME", "HF_HOME", "HF_HUB_CACHE")
+    }
     guards |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     guards |= {"S3_KEYS": str(cluster.folder / "s3-keys.json")}
     with TemporaryDirectory(dir="/tmp") as private, (temp / "log").open("w") as log:

@@ -119,7 +119,7 @@ def test_a_killed_command_costs_at_most_one_batch_and_keeps_no_key(
     server.delay, task = 0.2, judging(tmp_path, inputs, server)
     script = (
         "import sys\n"
-        "from thaw.engines.pair import Executor\n"
+        "from thaw.engines.executor import Executor\n"
         "from thaw.runtime.workspace import Workspace\n"
         "from thaw_core.stages.specs.training import JudgeTask\n"
         "task = JudgeTask.model_validate_json(sys.argv[1])\n"

@@ -7,7 +7,7 @@ import pytest
 from making import make_task
 
 from thaw.engines import ray
-from thaw.engines.process import started
+from thaw.engines.process import start_driver
 from thaw_core.errors import StageError
 from thaw_core.settings import Resources
 from thaw_core.stages.specs.similarity import SummaryTask
@@ -46,7 +46,7 @@ def test_a_lost_job_goes_to_an_actor_that_is_up_and_a_fatal_one_ends_the_stage(t
 
     jobs = ["a", "once", "b", "c"]
     task = make_task(tmp_path, SummaryTask)
-    with started("pooling", environment, tmp_path / "log", is_guest=False) as engine:
+    with start_driver("pooling", environment, tmp_path / "log", is_on_cluster=False) as engine:
         task.in_scratch("jobs").write(json.dumps(jobs))
         engine.run([task], lambda: None)
         task.in_scratch("jobs").write(json.dumps(["always"]))

@@ -6,9 +6,8 @@ import pytest
 from toy import training_task
 
 from thaw.engines import ray
-from thaw.engines.process import started
+from thaw.engines.process import start_driver
 from thaw_core.errors import InputError
-from thaw_core.io import tables
 from thaw_core.settings import Resources
 
 pytestmark = pytest.mark.slow
@@ -22,8 +21,8 @@ def test_such_a_gpu_is_refused_by_name_and_the_cpu_profile_keeps_off_it(split, t
 
     task = training_task(tmp_path, split, "sasrec-id", epochs=1)
     on_gpus = task.model_copy(update={"resources": Resources(use_gpus=True)})
-    with started("thaw_workers", environment, tmp_path / "log", is_guest=False) as engine:
+    with start_driver("thaw_workers", environment, tmp_path / "log", is_on_cluster=False) as engine:
         with pytest.raises(InputError, match=r"Ray node 127.0.0.1 cannot be used.*profile=cpu"):
             engine.run([on_gpus], lambda: None)
         engine.run([task], lambda: None)
-    assert tables.is_done(task)
+    assert task.is_done()

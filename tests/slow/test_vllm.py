@@ -16,7 +16,7 @@ from engine_contract import FITTING, HISTORY, UNRELATED, Contract, LocalContract
 from making import at, make_task, outputs_of, rows_of, stored
 from toy import toy_split
 
-from thaw.engines.pair import Executor
+from thaw.engines.executor import Executor
 from thaw.runtime.workspace import Workspace
 from thaw_core.llm.backends.base import start_backend
 from thaw_core.llm.blend import TEXT_SIGNALS

@@ -1,4 +1,4 @@
-"""Backtests on infra's cluster, and what must be true of their folders."""
+"""Run backtests on the cluster of infra/, and compare their output folders."""
 
 from dataclasses import dataclass
 
@@ -30,6 +30,8 @@ SAME = {
 
 @dataclass
 class Shop:
+    """A log, a catalog and `--set` values, from which backtest commands are built."""
+
     cluster: Cluster
     interactions: str
     items: str

@@ -11,10 +11,12 @@ from thaw_core.stages.specs.ranking import RankTask
 
 
 def at(seconds):
+    """Return the UTC time this many seconds after 1970."""
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
 
 
 def stored(path, rows):
+    """Write rows as a Delta table, and return its snapshot."""
     write_deltalake(path, rows if isinstance(rows, pa.Table) else pa.table(rows), mode="overwrite")
     return latest(path)
 
@@ -56,6 +58,7 @@ def make_task(folder, kind=RankTask, params=None, inputs=None, fingerprint="f", 
 
 
 def outputs_of(task):
+    """Return a snapshot of each of a task's output tables, by name."""
     return {name: latest(table.path) for name, table in task.outputs}
 
 

@@ -35,6 +35,7 @@ class Watched:
 
 
 def named(processes, name):
+    """Return the processes whose command line contains `name`."""
     found = []
     for process in processes:
         with suppress(psutil.Error):
@@ -44,7 +45,10 @@ def named(processes, name):
 
 
 def watch(command, meddle=lambda root, processes: None, **options):
-    """`meddle` is called as the command runs, until it returns something true."""
+    """Run a command to its end, and record its processes, their sockets and its output.
+
+    `meddle(command, children)` is called twice a second, until it returns something true.
+    """
     watched, has_meddled = Watched(), False
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         root = subprocess.Popen(list(map(str, command)), stdout=out, stderr=err, **options)

@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+"""Show progress on standard error: a bar on a terminal, and otherwise a line every 30 seconds."""
 
 from collections.abc import Iterable
 from time import monotonic
@@ -13,12 +13,15 @@ _LOG_EVERY_SECONDS = 30
 
 
 def duration(seconds: float) -> str:
+    """Format a duration in seconds, minutes or hours."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 class Display:
+    """Shows the progress of one step at a time. With `quiet` it shows nothing."""
+
     def __init__(self, quiet: bool = False) -> None:
         self.console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False)
         self.bars = Progress(
@@ -42,18 +45,22 @@ class Display:
             self.bars.stop()
 
     def say(self, text: str, style: str | None = None) -> None:
+        """Print a line of text."""
         self.console.print(text, style=style, soft_wrap=True)
 
     def skipped(self, label: str) -> None:
+        """Say that a step is up to date."""
         self.say(f"{label}: up to date, skipped", "dim")
 
     def begin(self, label: str) -> None:
+        """Start the bar of a step."""
         self.label, self.logged = label, monotonic()
         self.bar = self.bars.add_task(label, total=None, state="")
         self.origin: tuple[float, progress.Progress] | None = None
         self.last: tuple[float, progress.Progress] | None = None
 
     def update(self, latest: progress.Progress | None) -> None:
+        """Show the current step's progress and its estimated time left."""
         now, state = monotonic(), latest.detail if latest else ""
         if latest and latest.total:
             state = f"{latest.done / latest.total:.0%} {state}".strip()
@@ -66,13 +73,18 @@ class Display:
             self.say(f"{self.label}: {state or 'running'}")
 
     def finish(self, seconds: float, notes: Iterable[str]) -> None:
+        """Replace the bar with the step's duration and notes."""
         self.bars.remove_task(self.bar)
         self.say(f"{self.label}: done in {duration(seconds)}")
         for note in notes:
             self.say(f"  {note}", "cyan")
 
     def _seconds_left(self, now: float, latest: progress.Progress) -> float | None:
-        """By the pace since this count was first seen, which leaves out loading and resuming."""
+        """Estimate the time left, or return None if nothing has advanced yet.
+
+        The rate is measured from the first report with this total. That leaves out loading, and
+        the work that a resumed step had already done.
+        """
         if self.origin is None or self.origin[1].total != latest.total:
             self.origin = now, latest
         if self.last is None or self.last[1] != latest:

@@ -1,1 +1,1 @@
-"""Spark and Ray, each driven from a process of its own: on loopback, or on a cluster."""
+"""Start Spark and Ray, each in a driver process of its own, on loopback or on a cluster."""

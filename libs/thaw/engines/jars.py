@@ -1,6 +1,6 @@
-"""The jars that Spark needs besides its own, fetched once from Maven Central.
+"""Download the extra jars that Spark needs from Maven Central, once, into thaw's cache.
 
-python -m thaw.engines.jars FOLDER    copies them there, for an image or a cluster's nodes
+python -m thaw.engines.jars FOLDER    copies them to FOLDER, for an image or a cluster's nodes
 """
 
 import shutil
@@ -17,38 +17,43 @@ from thaw.engines import spark
 from thaw.runtime.machine import cache_folder
 from thaw_core.errors import InputError
 
-# Left to itself, Ivy also asks a second repository.
+# By default Ivy also asks a second repository.
 _IVY_SETTINGS = """<ivysettings><settings defaultResolver="central"/>
 <resolvers><ibiblio name="central" m2compatible="true"/></resolvers></ivysettings>"""
 
 
 @dataclass(frozen=True)
-class Package:
+class JarPackage:
+    """A Maven package and its dependencies."""
+
     name: str
     coordinates: str
     megabytes: int
-    used: tuple[str, ...]
-    """Patterns of the jars that go on the class path."""
+    patterns: tuple[str, ...]
+    """Globs for the jars that go on the class path."""
 
     @property
     def folder(self) -> Path:
         return cache_folder() / self.coordinates.replace(":", "-")
 
     @property
-    def is_here(self) -> bool:
+    def is_cached(self) -> bool:
         return (self.folder / "complete").exists()
 
     def jars(self, say: Callable[[str], None]) -> list[Path]:
+        """Return the jars for the class path, and download them first if they are not cached."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        if not self.is_here:
+        if not self.is_cached:
             with FileLock(self.folder / "lock"):
-                if not self.is_here:
+                if not self.is_cached:
                     say(f"Fetching the {self.name} jars, once ({self.megabytes} MB).")
                     self._fetch()
-        return sorted(jar for pattern in self.used for jar in self.folder.glob(f"jars/{pattern}"))
+        return sorted(
+            jar for pattern in self.patterns for jar in self.folder.glob(f"jars/{pattern}")
+        )
 
     def _fetch(self) -> None:
-        """Spark does the fetching. After that it starts with no network."""
+        """Have `spark-submit` resolve the package. Afterwards Spark starts with no network."""
         folder = self.folder
         settings, script, log = (folder / name for name in ("ivy.xml", "nothing.py", "fetch.log"))
         settings.write_text(_IVY_SETTINGS)
@@ -56,7 +61,7 @@ class Package:
         command = [str(spark_home() / "bin/spark-submit"), "--packages", self.coordinates]
         command += ["--conf", f"spark.jars.ivySettings={settings}"]
         command += ["--conf", f"spark.jars.ivy={folder}", str(script)]
-        variables = spark.on_loopback() | {"SPARK_HOME": str(spark_home())}
+        variables = spark.loopback_environment() | {"SPARK_HOME": str(spark_home())}
         with log.open("wb") as output:
             fetch = subprocess.run(
                 command, stdout=output, stderr=output, env=variables, check=False
@@ -70,13 +75,14 @@ class Package:
 
 
 # Delta's other jars hold older Hadoop and Jackson than Spark's own.
-DELTA = Package(
+DELTA = JarPackage(
     "Delta", "io.delta:delta-spark_4.2_2.13:4.4.1", 86, ("io.delta_*", "io.unitycatalog_*")
 )
-S3A = Package("S3", "org.apache.hadoop:hadoop-aws:3.5.0", 690, ("*.jar",))
+S3A = JarPackage("S3", "org.apache.hadoop:hadoop-aws:3.5.0", 690, ("*.jar",))
 
 
 def spark_home() -> Path:
+    """Return the folder of the installed pyspark, without importing it."""
     pyspark = find_spec("pyspark")
     assert pyspark and pyspark.origin
     return Path(pyspark.origin).parent
@@ -85,7 +91,7 @@ def spark_home() -> Path:
 def required(
     is_on_s3: bool, say: Callable[[str], None] = lambda text: print(text, file=sys.stderr)
 ) -> list[Path]:
-    """Those that Spark's own folder lacks, as an image may have put them there."""
+    """Return the jars to add to Spark, except those that an image has put in Spark's folder."""
     return [
         jar
         for package in ((DELTA, S3A) if is_on_s3 else (DELTA,))

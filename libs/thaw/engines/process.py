@@ -1,6 +1,6 @@
-"""An engine's driver as a child process.
+"""Run an engine's driver as a child process.
 
-The caller's own environment, signals, Spark session and Ray connection are never touched, and
+The caller's environment, signals, Spark session and Ray connection are never touched, and
 everything that the engine prints goes to its log.
 """
 
@@ -27,23 +27,31 @@ from thaw_core.stages.task import Task
 
 Environment = dict[str, str]
 FULL_DISK_BYTES = 2**20
+"""A disk with less free space than this counts as full."""
 
 
 @dataclass(frozen=True)
 class DriverProcess:
+    """A running driver, with its log file and its private temporary folder."""
+
     process: subprocess.Popen[bytes]
     log: Path | None
     temp: Path
 
-    def run(self, tasks: list[Task], tick: Callable[[], None]) -> None:
-        """Run the tasks, calling `tick` a few times a second until they end."""
+    def run(self, tasks: list[Task], poll: Callable[[], None]) -> None:
+        """Send the tasks to the driver, and call `poll` twice a second until it replies.
+
+        Raises:
+            InputError: If a task refused its input.
+            StageError: If a task failed otherwise, or the driver died.
+        """
         requests, replies = self.process.stdin, self.process.stdout
         assert requests and replies
         with suppress(BrokenPipeError):
             requests.write(dump_tasks(tasks) + b"\n")
             requests.flush()
         while not select.select([replies], [], [], 0.5)[0]:
-            tick()
+            poll()
         line = replies.readline()
         reply = (
             DriverReply.model_validate_json(line) if line else DriverReply(error="its driver died")
@@ -57,7 +65,7 @@ class DriverProcess:
             raise StageError(f"The {tasks[0].stage} stage failed ({reply.error}): see {log}")
 
     def _require_space(self, task: Task, error: str) -> None:
-        """Raise if a stage has failed for want of disk space, which engines report in many ways."""
+        """Raise if the failure came from a full disk, which the engines report in many ways."""
         folders = [self.temp, *([self.log.parent] if self.log else [])]
         free = {folder: shutil.disk_usage(folder).free for folder in folders}
         fullest = min(reversed(free), key=free.__getitem__)
@@ -69,12 +77,17 @@ class DriverProcess:
 
 
 @contextmanager
-def started(
-    package: str, environment: Callable[[Path], Environment], log: Path | None, is_guest: bool
+def start_driver(
+    package: str, environment: Callable[[Path], Environment], log: Path | None, is_on_cluster: bool
 ) -> Iterator[DriverProcess]:
-    """Start `python -m package`. `environment` is given a private temporary folder.
+    """Start `python -m package`. On leaving the context, kill it and all that it started.
 
-    A guest of a cluster gets time to take its leave. With no `log`, it prints where this does.
+    Args:
+        package: The driver's module.
+        environment: Builds the driver's environment, given its private temporary folder.
+        log: The file for the driver's output. With None it shares this process's standard error.
+        is_on_cluster: Whether to wait for a graceful shutdown before killing the driver, so that
+            it can release the cluster's resources.
     """
     if log:
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -97,7 +110,7 @@ def started(
         finally:
             try:
                 with suppress(BrokenPipeError, subprocess.TimeoutExpired):
-                    if is_guest:
+                    if is_on_cluster:
                         process.communicate(timeout=STOP_SECONDS + 5)
             finally:
                 end_session(process.pid)
@@ -106,26 +119,30 @@ def started(
 
 
 def source_folders(*packages: str) -> list[Path]:
-    """A cluster is sent thaw's own code, so that it runs what the fingerprints say."""
+    """Return the source folders of `thaw_core` and these packages, to send to a cluster.
+
+    The cluster then runs the very code whose versions are in the fingerprints.
+    """
     return [Path(str(files(package))) for package in ("thaw_core", *packages)]
 
 
 def require_listening(address: str, setting: str) -> None:
-    """`address` is HOST:PORT, or several with commas, of which one has to answer."""
+    """Raise InputError unless `address`, or one in a comma-separated list of HOST:PORT, answers."""
     for each in address.split(","):
         try:
             url = urlsplit(f"//{each}")
             socket.create_connection((url.hostname, url.port or 0), timeout=5).close()
             return
         except (OSError, ValueError) as error:
-            fault = error
-    raise InputError(f"Nothing answers at {address} ({fault}): check resources.{setting}.")
+            last_error = error
+    raise InputError(f"Nothing answers at {address} ({last_error}): check resources.{setting}.")
 
 
 def is_loopback(address: str) -> bool:
+    """Whether a HOST:PORT, with or without a scheme, names this machine's loopback interface."""
     return bool(re.match(r"(\w+://)?(127\.[\d.]+|localhost):", address))
 
 
-def inherited(*dropped: str) -> Environment:
-    """This process's environment, less the variables that would aim an engine elsewhere."""
-    return {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+def inherited_environment(*prefixes: str) -> Environment:
+    """Return this process's environment without the variables that start with these prefixes."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}

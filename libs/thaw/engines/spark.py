@@ -1,4 +1,4 @@
-"""Starting Spark: Java, and the settings for loopback or for a cluster."""
+"""Check Java, and build the environment of Spark's driver, for loopback or for a cluster."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from zipfile import ZipFile
 
 from thaw.engines.process import (
     Environment,
-    inherited,
+    inherited_environment,
     is_loopback,
     require_listening,
     source_folders,
@@ -31,25 +31,25 @@ _SHRINK_WHEN_IDLE = (
 )
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 _LOOPBACK_VARIABLES = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
-_ADDED_TO = {
+_LIST_SEPARATORS = {
     "spark.driver.extraClassPath": os.pathsep,
     "spark.driver.extraJavaOptions": " ",
     "spark.jars": ",",
     "spark.submit.pyFiles": ",",
 }
-"""The user's value of these joins thaw's, with this separator. Of others it replaces thaw's."""
+"""For these properties the user's value is appended to thaw's. For others it replaces thaw's."""
 
 
 def java_version() -> int:
-    """The major version of the Java that Spark would start."""
+    """Return the major version of Spark's Java. Raise InputError if it is missing or too old."""
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(Path(home, "bin", "java") if home else "java")
     fix = f"install Java {MIN_JAVA} or later (apt install default-jre-headless), or set JAVA_HOME."
     if java is None:
         where = f"in JAVA_HOME ({home})" if home else "on the PATH"
         raise InputError(f"Spark needs Java, and there is none {where}: {fix}")
-    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-    found = re.search(r'version "(?:1\.)?(\d+)', said)
+    output = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    found = re.search(r'version "(?:1\.)?(\d+)', output)
     if not found or int(found[1]) < MIN_JAVA:
         problem = f"is Java {found[1]}" if found else "does not run"
         raise InputError(f"Spark needs Java {MIN_JAVA}, and {java} {problem}: {fix}")
@@ -57,6 +57,7 @@ def java_version() -> int:
 
 
 def require_master(resources: Resources) -> None:
+    """Raise InputError if a standalone Spark master is configured and does not answer."""
     if (master := resources.spark_master or "").startswith("spark://"):
         require_listening(master.removeprefix("spark://"), "spark_master")
 
@@ -64,6 +65,15 @@ def require_master(resources: Resources) -> None:
 def environment(
     resources: Resources, input_bytes: int, jars: list[Path], spill: StoredPath | None, temp: Path
 ) -> Environment:
+    """Return the driver's environment, and write the Spark properties file that it names.
+
+    Args:
+        resources: The master, cores, memory and the user's own Spark properties.
+        input_bytes: The size of the input files, by which the JVM is tuned.
+        jars: The extra jars for the class path.
+        spill: The folder for shuffle files. By default it is `temp`.
+        temp: The driver's private temporary folder.
+    """
     options = f"-Djava.io.tmpdir={temp} {_SHRINK_WHEN_IDLE}"
     if input_bytes < SMALL_INPUT_BYTES:
         options += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
@@ -77,21 +87,26 @@ def environment(
     }
     if resources.partitions:
         conf["spark.sql.shuffle.partitions"] = str(resources.partitions)
-    flags, variables = [], on_loopback()
+    flags, variables = [], loopback_environment()
     if master := resources.spark_master:
         python = resources.spark_conf.get("spark.pyspark.python", sys.executable)
-        flags, variables = ["--load-spark-defaults"], {"PYSPARK_PYTHON": python} | inherited()
+        flags, variables = (
+            ["--load-spark-defaults"],
+            {"PYSPARK_PYTHON": python} | inherited_environment(),
+        )
         variables |= _LOOPBACK_VARIABLES if is_loopback(master) else {}
         variables["PYSPARK_DRIVER_PYTHON"] = sys.executable
-        conf["spark.submit.pyFiles"] = str(_zipped_code(temp / "thaw.zip"))
+        conf["spark.submit.pyFiles"] = str(_zip_code(temp / "thaw.zip"))
         if "spark.executor.extraClassPath" not in resources.spark_conf:
             conf["spark.jars"] = ",".join(jar.as_uri() for jar in jars)
     conf |= _LOOPBACK if not master or is_loopback(master) else {}
     for name, value in resources.spark_conf.items():
-        is_joined = name in _ADDED_TO and conf.get(name)
-        conf[name] = conf[name] + _ADDED_TO[name] + value if is_joined else value
+        is_joined = name in _LIST_SEPARATORS and conf.get(name)
+        conf[name] = conf[name] + _LIST_SEPARATORS[name] + value if is_joined else value
     # In a private file, since every user of the machine can read a command line.
-    (properties := temp / "spark.conf").write_text("".join(map(_property, conf.items())), "utf-8")
+    (properties := temp / "spark.conf").write_text(
+        "".join(map(_property_line, conf.items())), "utf-8"
+    )
     return variables | {
         "PYSPARK_SUBMIT_ARGS": shlex.join(
             ["--properties-file", str(properties), *flags, "pyspark-shell"]
@@ -102,12 +117,13 @@ def environment(
     }
 
 
-def on_loopback() -> Environment:
+def loopback_environment() -> Environment:
+    """Return an environment that keeps Spark on loopback, and hides the user's own Spark."""
     pythons = dict.fromkeys(["PYSPARK_PYTHON", "PYSPARK_DRIVER_PYTHON"], sys.executable)
-    return inherited("SPARK_", "PYSPARK_") | _LOOPBACK_VARIABLES | pythons
+    return inherited_environment("SPARK_", "PYSPARK_") | _LOOPBACK_VARIABLES | pythons
 
 
-def _zipped_code(path: Path) -> Path:
+def _zip_code(path: Path) -> Path:
     with ZipFile(path, "w", strict_timestamps=False) as archive:
         for folder in source_folders("thaw_jobs"):
             for file in folder.rglob("*.py"):
@@ -115,7 +131,7 @@ def _zipped_code(path: Path) -> Path:
     return path
 
 
-def _property(entry: tuple[str, str]) -> str:
-    """A line of a Java properties file, or none for an empty value."""
+def _property_line(entry: tuple[str, str]) -> str:
+    """Format a line of a Java properties file. An empty value gives no line."""
     name, value = (re.sub(r"[\\\s=:#!]", lambda c: f"\\u{ord(c[0]):04x}", text) for text in entry)
     return f"{name}={value}\n" if value else ""

@@ -1,10 +1,10 @@
-"""Pretrained models: fetched once, and pinned to the revision that was fetched."""
+"""Download pretrained models from the Hugging Face Hub, and pin them to exact revisions."""
 
 import os
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
@@ -18,14 +18,16 @@ from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Backbone, Embed, Judge, Settings
 from thaw_core.stages.task import Pretrained
 
-Model = TypeVar("Model", Backbone, Embed, Judge)
+ModelSettings = TypeVar("ModelSettings", Backbone, Embed, Judge)
+GpuSource = Literal["local", "cluster", "none"]
+"""Whose GPUs the models will run on."""
 
-_WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
-_UNWANTED = ["onnx/*", "openvino/*", "original/*", "*_results.json", "*_state.json"]
+_ALLOWED_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+_IGNORED_FILES = ["onnx/*", "openvino/*", "original/*", "*_results.json", "*_state.json"]
 
 
 def folder(model: Pretrained) -> Path | None:
-    """Where the model's files are, if this machine has them all."""
+    """Return the folder of the model's files, or None if this machine lacks its weights."""
     if local := _local_folder(model):
         return local
     try:
@@ -37,19 +39,22 @@ def folder(model: Pretrained) -> Path | None:
 
 
 def pin_models(settings: Settings) -> Settings:
+    """Return the settings with the text encoder, the judge and the backbone pinned."""
     resources = settings.resources
-    has_gpus = resources.use_gpus and (True if resources.ray_address else None)
+    available: GpuSource = "cluster" if resources.ray_address else "local"
+    gpu_source = available if resources.use_gpus else "none"
     names = ("embed", "judge", "backbone")
-    models = {name: pinned(getattr(settings, name), has_gpus) for name in names}
+    models = {name: pinned(getattr(settings, name), gpu_source) for name in names}
     return settings.model_copy(update=models)
 
 
-def pinned(model: Model, has_gpus: bool | None = None) -> Model:
-    """The same settings with an engine and number type, and a revision if the model is here.
+def pinned(model: ModelSettings, gpu_source: GpuSource = "local") -> ModelSettings:
+    """Return a model's settings with its exact revision, if the model is on this machine.
 
-    `has_gpus` is True for a cluster's GPUs, False for none, and None for this machine's.
+    The revision of a local folder is a hash of its files' state. A judge's `auto` engine and dtype
+    are resolved too.
     """
-    model = _settled(model, has_gpus) if isinstance(model, Judge) else model
+    model = _resolve_auto(model, gpu_source) if isinstance(model, Judge) else model
     found = None if _is_served(model) else folder(model)
     if found is None:
         return model
@@ -64,7 +69,10 @@ def pinned(model: Model, has_gpus: bool | None = None) -> Model:
 
 
 def _local_folder(model: Pretrained) -> Path | None:
-    """pathlib would raise for a name that is too long, or that starts with an unknown ~user."""
+    """Return the folder that the model's name is a path to, if it is one.
+
+    It uses os.path, since pathlib raises for a very long name or an unknown ~user.
+    """
     path = os.path.expanduser(model.model)  # noqa: PTH111
     return Path(path).resolve() if os.path.isdir(path) else None  # noqa: PTH112
 
@@ -73,21 +81,34 @@ def _is_served(model: Pretrained) -> bool:
     return isinstance(model, Judge) and model.url is not None
 
 
-def _settled(judge: Judge, has_gpus: bool | None) -> Judge:
-    """A cluster's GPUs are taken to have vLLM. Their number type is left to the stage."""
-    engine, dtype, is_here = judge.engine, judge.dtype, has_gpus is None
-    is_on_gpu = not judge.url and bool(gpus() if is_here else has_gpus)
+def _resolve_auto(judge: Judge, gpu_source: GpuSource) -> Judge:
+    """Replace a judge's `auto` engine and dtype.
+
+    A cluster's GPUs are assumed to have vLLM. Their dtype stays `auto`, for the stage to choose.
+    """
+    engine, dtype, is_local = judge.engine, judge.dtype, gpu_source == "local"
+    is_on_gpu = not judge.url and (bool(gpus()) if is_local else gpu_source == "cluster")
     if engine == "auto":
-        engine = "vllm" if is_on_gpu and (not is_here or find_spec("vllm")) else "transformers"
+        engine = "vllm" if is_on_gpu and (not is_local or find_spec("vllm")) else "transformers"
     if dtype == "auto" and not is_on_gpu:
         # On a CPU bfloat16 may be far slower, and it makes a score depend on its batch.
         dtype = "float32"
-    elif dtype == "auto" and is_here:
+    elif dtype == "auto" and is_local:
         dtype = half_precision(gpus().values())
     return judge.model_copy(update={"engine": "server" if judge.url else engine, "dtype": dtype})
 
 
 def require(model: Pretrained, say: Callable[[str], None], runs_here: bool = True) -> None:
+    """Download a model, unless it is on this machine or behind a server.
+
+    Args:
+        model: The model's settings.
+        say: Shows a message to the user.
+        runs_here: False if the model runs on a cluster, so that this machine needs no vLLM.
+
+    Raises:
+        InputError: If the download fails, the model has no safetensors weights, or vLLM is missing.
+    """
     if _is_served(model):
         return
     if runs_here and isinstance(model, Judge) and model.engine == "vllm" and not find_spec("vllm"):
@@ -97,7 +118,7 @@ def require(model: Pretrained, say: Callable[[str], None], runs_here: bool = Tru
         say(f"Fetching {model.model}, once.")
         try:
             found = _snapshot(model, local_files_only=False)
-        except Exception as error:  # the Hub's client raises those of its HTTP library too
+        except Exception as error:  # the Hub's client also raises its HTTP library's errors
             raise InputError(
                 f"The model {model.model} could not be fetched ({type(error).__name__}): check the "
                 f"name and the network, or set {setting} to a folder."
@@ -114,7 +135,7 @@ def _snapshot(model: Pretrained, local_files_only: bool) -> Path:
             model.model,
             revision=model.revision,
             local_files_only=local_files_only,
-            allow_patterns=_WANTED,
-            ignore_patterns=_UNWANTED,
+            allow_patterns=_ALLOWED_FILES,
+            ignore_patterns=_IGNORED_FILES,
         )
     )

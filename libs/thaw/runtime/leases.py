@@ -1,7 +1,7 @@
-"""The lock of a folder on S3, which has no locks: a file that its holder keeps writing again.
+"""Lock a folder on S3, which has no locks, with a lease: a file that its holder keeps rewriting.
 
-Each contender writes its own file and then lists them all. S3 shows a write to every later
-listing, so of two that overlap at least one sees the other, and steps back.
+Each contender writes its own file and then lists all of them. S3 shows a write to every later
+listing, so if two contenders overlap, at least one sees the other and backs off.
 """
 
 import random
@@ -23,7 +23,7 @@ EXPIRY_SECONDS = 90
 
 
 class Lease:
-    """Entering raises `Timeout` if another holder is alive."""
+    """A context manager that holds the lease. Entering raises `Timeout` if a holder is alive."""
 
     def __init__(self, folder: StoredPath) -> None:
         self.folder, self._ended, self._is_lost = folder, threading.Event(), False
@@ -48,6 +48,7 @@ class Lease:
         self._release()
 
     def check(self) -> None:
+        """Raise StageError if the lease was not renewed in time, and so may have been taken."""
         if self._is_lost or time.time() - self._renewed > EXPIRY_SECONDS - RENEW_SECONDS:
             self._is_lost = True
             raise StageError(
@@ -57,24 +58,26 @@ class Lease:
 
     @property
     def is_held(self) -> bool:
-        """By this machine's clock, so only for showing."""
+        """Whether some process holds it. It trusts the local clock, so it is only for display."""
         return any(
-            time.time() - file.mtime_ns / 10**9 < EXPIRY_SECONDS and not _died_here(file.base_name)
+            time.time() - file.mtime_ns / 10**9 < EXPIRY_SECONDS
+            and not _has_died_locally(file.base_name)
             for file in self.folder.entries()
         )
 
     def _contend(self) -> dict[str, float]:
-        """The live rivals, and when each last wrote. With none, the lease is held."""
-        # A new name for each try, or a rival would take the second for a renewal.
-        self.mine, self._renewed = self.folder / uuid4().hex, time.time()
-        self._pulse = FileLock(_pulse_file(self.mine.name), thread_local=False)
-        self._pulse.acquire()
-        self.mine.write("")
+        """Try to take the lease. Return each live rival's last write time, or {} on success."""
+        # Each try has a new name, or a rival would mistake the second try for a renewal.
+        self.own_file, self._renewed = self.folder / uuid4().hex, time.time()
+        self._liveness = FileLock(_liveness_file(self.own_file.name), thread_local=False)
+        self._liveness.acquire()
+        self.own_file.write("")
         rivals = {file.base_name: file.mtime_ns / 10**9 for file in self.folder.entries()}
-        now = rivals.pop(self.mine.name)  # by the store's own clock
-        for name in [n for n, at in rivals.items() if now - at > EXPIRY_SECONDS or _died_here(n)]:
+        now = rivals.pop(self.own_file.name)  # by the store's own clock
+        dead = [n for n, at in rivals.items() if now - at > EXPIRY_SECONDS or _has_died_locally(n)]
+        for name in dead:
             (self.folder / name).remove()
-            _pulse_file(name).unlink(missing_ok=True)
+            _liveness_file(name).unlink(missing_ok=True)
             del rivals[name]
         if rivals:
             self._release()
@@ -84,27 +87,28 @@ class Lease:
         while not self._ended.wait(RENEW_SECONDS) and not self._is_lost:
             with suppress(OSError, StageError):
                 began = time.time()
-                self._is_lost |= not self.mine.exists()
+                self._is_lost |= not self.own_file.exists()
                 self.check()
-                self.mine.write("")
+                self.own_file.write("")
                 self.check()
                 self._renewed = began
 
     def _release(self) -> None:
-        with suppress(OSError):  # it then expires, and on this machine at once
-            self.mine.remove()
-            _pulse_file(self.mine.name).unlink()
-        self._pulse.release()
+        with suppress(OSError):  # it then expires; on this machine it is free at once
+            self.own_file.remove()
+            _liveness_file(self.own_file.name).unlink()
+        self._liveness.release()
 
 
-def _pulse_file(name: str) -> Path:
-    """A local file that a holder keeps locked, which ends with its process however that ends."""
+def _liveness_file(name: str) -> Path:
+    """A local file that a holder keeps locked. That lock ends with its process, however it ends."""
     return Path(gettempdir(), f"thaw-lease-{name}")
 
 
-def _died_here(name: str) -> bool:
+def _has_died_locally(name: str) -> bool:
+    """Whether the lease's holder ran on this machine and is dead, so that it need not expire."""
     with suppress(OSError):
-        if _pulse_file(name).exists():
-            with FileLock(_pulse_file(name)).acquire(blocking=False):
+        if _liveness_file(name).exists():
+            with FileLock(_liveness_file(name)).acquire(blocking=False):
                 return True
     return False

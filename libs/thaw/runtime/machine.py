@@ -1,4 +1,4 @@
-"""What this machine has."""
+"""Find this machine's cores, GPUs and cache folder."""
 
 import os
 import shutil
@@ -17,7 +17,10 @@ DEFAULT_JUDGE_GB = 10
 
 
 def cores(resources: Resources) -> int:
-    """A container may see all of its host's cores, and be allowed the time of a few."""
+    """Return how many cores to use: `resources.cpus`, or else all that this process may use.
+
+    A container may see all of its host's cores and have a CPU quota of only a few.
+    """
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [allowed or 1]
     if CPU_QUOTA.exists():
@@ -27,13 +30,14 @@ def cores(resources: Resources) -> int:
 
 
 def cache_folder() -> Path:
+    """Return thaw's cache folder, which holds jars, input checksums and local copies of logs."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "thaw"
 
 
 def gpus() -> dict[str, Gpu]:
-    """The GPUs that thaw would use, by their names in CUDA_VISIBLE_DEVICES.
+    """Return the GPUs that thaw would use, by their names in CUDA_VISIBLE_DEVICES.
 
-    Small ones are left out if there are large ones, since any of them may get the judge.
+    Small ones are left out if there are large ones, since the judge may land on any of them.
     """
     usable = {name: gpu for name, gpu in visible_gpus().items() if not gpu.fault}
     return {name: gpu for name, gpu in usable.items() if fits_default_judge(gpu)} or usable
@@ -44,17 +48,20 @@ def fits_default_judge(gpu: Gpu) -> bool:
 
 
 def visible_gpus() -> dict[str, Gpu]:
-    """The NVIDIA GPUs, usable or not. torch takes seconds to ask, so nvidia-smi comes first."""
+    """Return the NVIDIA GPUs, usable or not. Asking torch is slow, so nvidia-smi is tried first."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible in ("", "-1") or not shutil.which("nvidia-smi"):
         return {}
     names = visible.split(",") if visible else map(str, count())
-    return dict(zip(names, _ask_torch(visible), strict=False))
+    return dict(zip(names, _query_torch(visible), strict=False))
 
 
 @cache
-def _ask_torch(_visible: str | None) -> list[Gpu]:
-    """In another process, so that this one neither imports torch nor starts CUDA."""
+def _query_torch(_visible: str | None) -> list[Gpu]:
+    """Ask torch in a subprocess, so that this process neither imports torch nor starts CUDA.
+
+    The argument is only the cache's key.
+    """
     if subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, check=False).returncode:
         return []
     command = [sys.executable, "-m", "thaw_core.hardware.devices"]

@@ -1,4 +1,4 @@
-"""An output that many workers write as numbered files, and one process commits."""
+"""An output table that many workers write as numbered files, and that one process commits."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from thaw_core.stages.tables import Table
 
 @dataclass(frozen=True)
 class Parts:
-    """Finished parts survive a crash, so a rerun computes only the `missing` ones."""
+    """The part files of one table. They survive a crash, so a rerun computes only the missing."""
 
     table: Table
     folder: StoredPath
@@ -23,14 +23,17 @@ class Parts:
         return self.folder / f"{number:08}.parquet"
 
     def missing(self, count: int) -> list[int]:
+        """Return the numbers below `count` of the parts that have not been written."""
         done = {file.base_name for file in self.folder.entries()}
         return [number for number in range(count) if self._path(number).name not in done]
 
     def write(self, number: int, rows: pa.Table) -> None:
+        """Write one part, cast to the table's schema."""
         schema = self.table.SCHEMA
         self._path(number).write_parquet(rows.select(schema.names).cast(schema))
 
     def commit(self, count: int) -> None:
+        """Move all `count` parts into the table, and replace its rows in one Delta commit."""
         folder = StoredPath(self.table.path)
         files = [folder / f"part-{number:08}-{uuid4()}.parquet" for number in range(count)]
         with ThreadPoolExecutor(tables.REQUESTS_AT_ONCE) as pool:

@@ -8,10 +8,10 @@ import psutil
 
 
 def end_session(leader: int) -> None:
-    """Kill every process in the session that `leader` began, bar this one, and wait for them.
+    """Kill every other process in the Unix session of `leader`, and wait until they are gone.
 
-    Spark's and Ray's workers start process groups of their own, and outlive a killed parent,
-    but they all stay in its session.
+    Spark's and Ray's workers start process groups of their own and survive a killed parent, but
+    they all stay in its session.
     """
     while members := [pid for pid in psutil.pids() if _is_member(pid, leader)]:
         for pid in members:

@@ -1,4 +1,7 @@
-"""How far a task is, kept in its scratch folder, where any node can write it."""
+"""A task's progress and notes for the user, passed through files in its scratch folder.
+
+Any node can write there, and the command polls the files.
+"""
 
 from time import monotonic
 
@@ -6,43 +9,49 @@ from pydantic import BaseModel
 
 from thaw_core.stages.task import Task
 
-_PROGRESS, _TOLD = "progress.json", "told.txt"
-_EVERY_SECONDS = 1
-_reported: dict[str, float] = {}
+_PROGRESS, _NOTES = "progress.json", "told.txt"
+_MIN_INTERVAL_SECONDS = 1
+_last_report_at: dict[str, float] = {}
 
 
 class Progress(BaseModel):
+    """`done` of `total` units of work. A total of 0 means that there is nothing to count."""
+
     done: float
     total: float
     detail: str = ""
 
 
 def report(task: Task, done: float, total: float, detail: str = "") -> None:
-    if done == total or monotonic() >= _reported.get(task.scratch, 0) + _EVERY_SECONDS:
+    """Record the task's progress. Updates less than a second apart are dropped, bar the last."""
+    if done == total or monotonic() >= _last_report_at.get(task.scratch, 0) + _MIN_INTERVAL_SECONDS:
         latest = Progress(done=done, total=total, detail=detail)
         task.in_scratch(_PROGRESS).write(latest.model_dump_json())
-        _reported[task.scratch] = monotonic()
+        _last_report_at[task.scratch] = monotonic()
 
 
 def show(task: Task, state: str) -> None:
-    """Say what the task is at, where there is nothing to count."""
+    """Record a status text, such as what the task waits for, where there is nothing to count."""
     report(task, 0, 0, state)
 
 
 def latest(task: Task) -> Progress | None:
+    """Return the last progress that was recorded, if any."""
     content = task.in_scratch(_PROGRESS).read()
     return Progress.model_validate_json(content) if content else None
 
 
 def tell(task: Task, text: str) -> None:
-    """Leave a line for the user, to be shown when the task's outputs are there."""
-    task.in_scratch(_TOLD).write("\n".join([*told(task), text]))
+    """Add a note that the user sees when the task has finished."""
+    task.in_scratch(_NOTES).write("\n".join([*told(task), text]))
 
 
 def told(task: Task) -> list[str]:
-    return (task.in_scratch(_TOLD).read() or b"").decode().splitlines()
+    """Return the notes that `tell` has added."""
+    return (task.in_scratch(_NOTES).read() or b"").decode().splitlines()
 
 
 def forget(task: Task) -> None:
-    for name in (_PROGRESS, _TOLD):
+    """Delete the progress and notes of an earlier attempt."""
+    for name in (_PROGRESS, _NOTES):
         task.in_scratch(name).remove()

@@ -1,4 +1,4 @@
-"""The base of every stage's spec. A spec is a `Task` subclass, and an instance is work to run."""
+"""The base class of stage specs. A spec is a `Task` subclass, and an instance is one run of it."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
@@ -15,9 +15,9 @@ Pretrained = Embed | Backbone | Judge
 
 
 class TaskParams(BaseModel):
-    """Everything besides the inputs that decides a result. A stage sees no other setting.
+    """The settings that decide a task's result. A stage can read no other setting.
 
-    Fields have no defaults, so a planner that forgets one fails.
+    Fields have no defaults, so a pipeline that forgets one fails.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -34,6 +34,7 @@ class TaskTables(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     def all(self) -> Iterator[Table]:
+        """Yield every table, including those in dicts."""
         for _, value in self:
             yield from value.values() if isinstance(value, dict) else filter(None, [value])
 
@@ -41,8 +42,8 @@ class TaskTables(BaseModel):
 class Task(BaseModel):
     """One run of a stage: its params, the tables that it reads, and those that it writes.
 
-    A subclass declares nested `Params`, `Inputs` and `Outputs` classes. Its docstring's first line
-    says what it makes, and is its row in docs/commands.md.
+    A subclass declares nested `Params`, `Inputs` and `Outputs` classes. The first line of its
+    docstring says what it makes, and `make docs` copies that line into docs/commands.md.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -50,29 +51,31 @@ class Task(BaseModel):
     stage: ClassVar[str]
     """The name that users see. Several kinds of task may belong to one stage."""
     module: ClassVar[str] = ""
-    """The module of the engine's `stages` package that runs it, if that is not named `stage`."""
+    """The implementing module in the engine's `stages` package. By default it is named `stage`."""
     engine: ClassVar[Engine]
+    """Where it runs. `none` means in the command's own process."""
     version: ClassVar[int]
     """Part of the fingerprint. Raise it with any change to what the task computes."""
     is_long: ClassVar[bool] = False
-    """Whether a Spark cluster should get its executors back while it runs."""
+    """Whether it runs long enough that thaw should first release a Spark cluster's executors."""
     files: ClassVar[tuple[str, ...]] = ()
-    """What it writes into the output folder besides tables."""
+    """The files that it writes into the output folder, besides its tables."""
     kinds: ClassVar[dict[str, type["Task"]]] = {}
-    """Every spec by its class name, in the order of declaration, which is the order of running."""
+    """Every spec by class name. Specs run in the order in which they are declared."""
 
     params: TaskParams
     inputs: TaskTables
     outputs: TaskTables
     fingerprint: str = ""
+    """A hash of the stage, its version, the params and the input tables' versions."""
     scratch: str = ""
-    """A folder that outlives a crash, for checkpoints, finished parts and progress."""
+    """A folder that survives a crash, for checkpoints, finished parts and progress."""
     answers: str = ""
-    """The table of all that the LLM has answered. It saves work, and decides no result."""
+    """The path of the table that caches the LLM's responses. It never changes a result."""
     known_vectors: list[str] = []
-    """Tables of text vectors that may save work in the same way."""
+    """The paths of text vector tables that `embed` may use as a cache."""
     resources: Resources = Resources()
-    """How the work is spread. It is not part of the fingerprint."""
+    """Cores, workers and cluster addresses. They are not part of the fingerprint."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -80,16 +83,17 @@ class Task(BaseModel):
 
     @classmethod
     def part(cls, name: str) -> Any:
-        """The nested class of `params`, `inputs` or `outputs`."""
+        """Return the class of the field `params`, `inputs` or `outputs`."""
         return cls.model_fields[name].annotation
 
     @property
     def pretrained(self) -> list[Pretrained]:
-        """The models to fetch before it runs."""
+        """The pretrained models to download before the task runs."""
         return []
 
     @property
     def input_bytes(self) -> int:
+        """The stored size of the inputs, by which Spark's shuffles are sized."""
         return sum(map(tables.size, self.inputs.all()))
 
     def is_done(self) -> bool:
@@ -98,4 +102,5 @@ class Task(BaseModel):
         return all(head and head.fingerprint == self.fingerprint for head in heads)
 
     def in_scratch(self, name: str) -> StoredPath:
+        """Return the path of a file or folder within the task's scratch folder."""
         return StoredPath(self.scratch) / name

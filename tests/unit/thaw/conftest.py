@@ -3,7 +3,7 @@ import pytest
 
 from thaw.config import settings_from
 from thaw.console.display import Display
-from thaw.pipelines.builder import backtest_plan
+from thaw.pipelines.backtest import backtest_plan
 from thaw.runtime.runner import run_steps
 from thaw.runtime.workspace import Workspace
 from thaw_core.io import sources, tables
@@ -20,8 +20,8 @@ class Stamping:
 
     def run(self, tasks, tick):
         for task in tasks:
-            for output in task.outputs:
-                tables.write(task, output, pa.table({"n": [1]}))
+            for output in task.outputs.all():
+                tables.write(output.path, pa.table({"n": [1]}), output.stamp)
             if task.stage == "report":
                 (self.workspace.path / "report.html").write("")
 

@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 from making import at
 
-from thaw.config import gather, parse_assignments, setting_names, settings_from, variants
+from thaw.config import merge_values, parse_assignments, setting_names, settings_from, variants
 from thaw.runtime import hub
 from thaw_core.errors import InputError
 from thaw_core.settings import Settings
 
 
 def given(*assignments, config=None):
-    return settings_from(gather(config, {"profile": "cpu"}, parse_assignments(assignments)))
+    return settings_from(merge_values(config, {"profile": "cpu"}, parse_assignments(assignments)))
 
 
 def test_set_overrides_the_file_which_overrides_the_defaults(tmp_path):

@@ -6,7 +6,7 @@ from mock_server import serving
 
 from thaw_core.errors import StageError
 from thaw_workers import dashboard
-from thaw_workers.relay import Relay
+from thaw_workers.relay import JobRelay
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def test_a_stage_runs_once_though_every_other_answer_is_lost(tmp_path, status):
         return (status, "Bad Gateway") if len(server.requests) % 2 else answer
 
     with serving(proxy) as server:
-        Relay(server.url.removesuffix("/v1"), {"env_vars": {}}).run([make_task(tmp_path)])
+        JobRelay(server.url.removesuffix("/v1"), {"env_vars": {}}).run([make_task(tmp_path)])
     assert (len(jobs), len(list(filter(None, server.requests)))) == (1, 2)
 
 
@@ -47,4 +47,4 @@ def test_a_dashboard_that_stays_away_ends_the_stage():
         serving(lambda *_: (502, "")) as server,
         pytest.raises(StageError, match="does not answer: HTTP 502"),
     ):
-        dashboard.PatientClient(server.url, patience=0.05)
+        dashboard.RetryingJobClient(server.url, retry_seconds=0.05)

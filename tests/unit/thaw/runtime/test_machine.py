@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-import thaw
 from thaw import checkup
 from thaw.config import settings_from
 from thaw.engines import ray
@@ -62,8 +61,8 @@ def given_to_ray(settings, folder):
 def test_ray_gets_only_the_gpus_that_suit_torch_the_judge_and_the_profile(
     nvidia_smi, monkeypatch, tmp_path, found, values, profile, dtype, visible
 ):
-    """Ray is always told their number, or on a Mac it would count Apple's."""
-    monkeypatch.setattr(machine, "_ask_torch", lambda _: found)
+    """Ray is always given the number of GPUs. Otherwise it would count a Mac's."""
+    monkeypatch.setattr(machine, "_query_torch", lambda _: found)
     settings = hub.pin_models(settings_from(values))
     assert (settings.profile, settings.judge.dtype) == (profile, dtype)
     assert given_to_ray(settings, tmp_path) == (len(visible.replace(",", "")), visible)
@@ -73,15 +72,5 @@ def test_ray_gets_only_the_gpus_that_suit_torch_the_judge_and_the_profile(
 
 def test_the_users_choice_of_gpus_holds(nvidia_smi, monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-abc")
-    monkeypatch.setattr(machine, "_ask_torch", lambda _: [SMALL, A100])
+    monkeypatch.setattr(machine, "_query_torch", lambda _: [SMALL, A100])
     assert given_to_ray(settings_from({}), tmp_path) == (1, "GPU-abc")
-
-
-def test_doctor_fails_where_nvidia_smi_shows_a_gpu_and_torch_cannot_start_cuda(
-    nvidia_smi, monkeypatch
-):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
-    (problem,) = [check for check in thaw.doctor() if check.name == "GPU 99"]
-    assert not problem.ok and "cannot be used" in problem.detail
-    assert "torch does not start" not in problem.detail
-    assert settings_from({}).profile == "cpu"

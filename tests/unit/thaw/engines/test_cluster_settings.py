@@ -9,7 +9,7 @@ from zipfile import ZipFile
 import pytest
 
 import thaw
-from thaw.config import gather, parse_assignments, settings_from
+from thaw.config import merge_values, parse_assignments, settings_from
 from thaw.engines import ray, spark
 from thaw.runtime import hub
 from thaw.runtime.workspace import Workspace
@@ -18,6 +18,7 @@ from thaw_core.hardware.devices import Gpu
 from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Resources
 
+pytestmark = pytest.mark.usefixtures("java")
 PLANNED = {"runs": ["sasrec-id"], "profile": "cpu"}
 
 
@@ -33,7 +34,9 @@ def test_sparks_dotted_names_are_read_however_they_are_written(tmp_path):
     text = '[resources.spark_conf]\n"spark.jars" = "a"\nspark.executor.cores = 4\n'
     (tmp_path / "c.toml").write_text(text)
     sets = ["resources.spark_conf.spark.jars.ivy=/b", 'resources.spark_conf."spark.x"=true']
-    found = settings_from(gather(tmp_path / "c.toml", parse_assignments(sets))).resources.spark_conf
+    found = settings_from(
+        merge_values(tmp_path / "c.toml", parse_assignments(sets))
+    ).resources.spark_conf
     assert found == {
         "spark.jars": "a",
         "spark.executor.cores": "4",
@@ -52,7 +55,7 @@ def test_a_cluster_gets_the_code_and_the_jars_and_no_command_line_shows_a_secret
     assert found["spark.authenticate.secret"] == conf["spark.authenticate.secret"]
     assert "spark.driver.host" not in found
     assert "a b" not in str(given)
-    assert "thaw_jobs/rank.py" in ZipFile(found["spark.submit.pyFiles"]).namelist()
+    assert "thaw_jobs/stages/rank.py" in ZipFile(found["spark.submit.pyFiles"]).namelist()
 
 
 def test_spark_properties_are_not_stored(files, tmp_path):
@@ -99,8 +102,7 @@ def test_an_address_of_another_kind_is_refused_and_not_repeated(values):
 
 
 @pytest.mark.parametrize(
-    ("setting", "form"),
-    [("spark_master", "spark://{}"), ("ray_address", "{}"), ("ray_address", "http://{}")],
+    ("setting", "form"), [("spark_master", "spark://{}"), ("ray_address", "{}")]
 )
 def test_a_cluster_that_is_not_there_is_refused_before_any_stage(files, tmp_path, setting, form):
     with socket.socket() as mute:

@@ -1,4 +1,4 @@
-"""The guards whose absence no socket shows for long. tests/integration watches the sockets."""
+"""The settings that keep the engines on loopback. tests/integration watches the real sockets."""
 
 import os
 from pathlib import Path
