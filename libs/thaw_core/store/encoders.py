@@ -21,7 +21,7 @@ def save_encoder_files(task: TuneTask, encoder: TextEncoder) -> StoredPath:
 
 def commit_encoder(task: TuneTask, folder: StoredPath) -> None:
     """Write the row that names a saved encoder's folder."""
-    row = {"format": FORMAT, "method": task.params.method, "files": folder.base_name}
+    row = {"format": FORMAT, "method": task.params.method, "files": folder.name}
     task.outputs.encoder.write(pa.Table.from_pylist([row]))
 
 
