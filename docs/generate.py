@@ -77,10 +77,11 @@ def describe(node: ast.FunctionDef | ast.ClassDef, name: str, heading: str) -> I
     yield f"{heading} `{name}`"
     if isinstance(node, ast.FunctionDef) and not is_property(node):
         yield f"`{name}({parameters(node)})`"
-    yield from render_docstring(ast.get_docstring(node) or "")
+    docstring = ast.get_docstring(node) or ""
+    yield from render_docstring(docstring)
     if isinstance(node, ast.ClassDef):
-        if fields := list(documented_fields(node)):
-            yield markdown_table(["attribute", "meaning"], fields)
+        if "Attributes:" not in docstring and (fields := list(fields_of(node))):
+            yield markdown_table(["attribute", "type", "meaning"], fields)
         for member in node.body:
             if isinstance(member, ast.FunctionDef) and not member.name.startswith("_"):
                 yield from describe(member, f"{node.name}.{member.name}", "###")
@@ -98,12 +99,12 @@ def parameters(node: ast.FunctionDef) -> str:
     return re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(node.args))
 
 
-def documented_fields(node: ast.ClassDef) -> Iterator[list[str]]:
-    """Yield each field that is followed by a docstring of its own."""
-    for field, following in zip(node.body, node.body[1:], strict=False):
-        match field, following:
-            case ast.AnnAssign(target), ast.Expr(ast.Constant(str(text))):
-                yield [f"`{ast.unparse(target)}`", text]
+def fields_of(node: ast.ClassDef) -> Iterator[list[str]]:
+    """Yield each field's name and type, and the docstring that follows it, if any."""
+    for field, following in zip(node.body, [*node.body[1:], None], strict=True):
+        if isinstance(field, ast.AnnAssign):
+            text = following.value.value if isinstance(following, ast.Expr) else ""
+            yield [f"`{ast.unparse(field.target)}`", f"`{ast.unparse(field.annotation)}`", text]
 
 
 def render_docstring(docstring: str) -> Iterator[str]:
