@@ -1,4 +1,4 @@
-"""A data-parallel team of workers on Ray Train."""
+"""Run tasks on a group of data-parallel workers, with Ray Train."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -15,7 +15,6 @@ from thaw_core.stages.task import Task
 from thaw_core.training.distributed import DistributedContext
 from thaw_workers.placement import Placement, place_workers
 from thaw_workers.rendezvous import Rendezvous
-from thaw_workers.streaming import stream
 
 RESTARTS = 2
 AnyTask = TypeVar("AnyTask", bound=Task)
@@ -24,15 +23,16 @@ AnyTask = TypeVar("AnyTask", bound=Task)
 def run_distributed(
     tasks: list[AnyTask], work: Callable[[AnyTask, DistributedContext], None]
 ) -> None:
-    """Every worker does `work` for each task that is not done.
+    """Call `work` on every worker, for each task that is not yet done.
 
-    If Ray finds no room for the team, it is placed anew: the cluster may have lost a node for good.
+    If Ray cannot start the workers in time, their placement is computed again, because the cluster
+    may have lost a node for good.
     """
     placement = place_workers(tasks[0].resources)
     while tasks := [task for task in tasks if not task.is_done()]:
         progress.show(tasks[0], "waiting for Ray to start the workers")
         try:
-            _fit(tasks, work, placement)
+            _run_workers(tasks, work, placement)
             return
         except ray.train.ControllerError as error:
             if not isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
@@ -42,19 +42,19 @@ def run_distributed(
             progress.tell(tasks[-1], f"The cluster changed: {placement.count} workers went on.")
 
 
-def _fit(
+def _run_workers(
     tasks: list[AnyTask], work: Callable[[AnyTask, DistributedContext], None], placement: Placement
 ) -> None:
     folder = tasks[0].in_scratch(f"ray-train/{uuid4().hex}")
     TorchTrainer(
-        _work,
+        _worker_loop,
         train_loop_config={"tasks": tasks, "work": work, "placement": placement},
         torch_config=Rendezvous("nccl" if placement.has_gpu else "gloo"),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.count,
             use_gpu=placement.has_gpu,
             resources_per_worker={"CPU": placement.cpus},
-            # On CPUs each uses more cores than it reserves.
+            # A CPU worker uses more cores than it reserves, so spread them over the nodes.
             placement_strategy="PACK" if placement.has_gpu else "SPREAD",
         ),
         run_config=ray.train.RunConfig(
@@ -67,18 +67,20 @@ def _fit(
     ).fit()
 
 
-def _work(config: dict[str, Any]) -> None:
-    """Checkpoints lie in each task's scratch folder, so a restart and a rerun both find them."""
+def _worker_loop(config: dict[str, Any]) -> None:
+    """One worker's loop.
+
+    Checkpoints lie in each task's scratch folder, not in Ray Train's, so that both a restarted
+    worker and a rerun of the command find them.
+    """
     placement: Placement = config["placement"]
     placement.limit_threads()
     torch.use_deterministic_algorithms(not placement.has_gpu)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     device = str(get_device()) if placement.has_gpu else "cpu"
-    team = DistributedContext(
-        dist.get_rank(), dist.get_world_size(), device, dist.all_reduce, stream
-    )
+    context = DistributedContext(dist.get_rank(), dist.get_world_size(), device, dist.all_reduce)
     for task in config["tasks"]:
-        if not team.total(task.is_done()):
-            if team.rank == 0:
+        if not context.total(task.is_done()):
+            if context.rank == 0:
                 progress.show(task, "")
-            config["work"](task, team)
+            config["work"](task, context)

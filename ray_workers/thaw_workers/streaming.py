@@ -1,4 +1,4 @@
-"""A table streamed to one worker through Ray Data, which reads ahead while the worker trains."""
+"""Stream a table to one worker through Ray Data, which reads ahead while the worker trains."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,16 +14,19 @@ from thaw_core.io import tables
 from thaw_core.io.tables import Snapshot
 
 READ_AHEAD_BYTES = 2**26
-_PIECE = "thaw_piece"
+_FILTER_NUMBER = "thaw_piece"
 
 
 def stream(table: Snapshot, filters: list[pc.Expression]) -> Iterator[pa.Table]:
-    """The rows for each filter, in order. Ray's own split gives no worker a fixed share."""
+    """Yield the rows that match each filter, in order, and an empty table where none do.
+
+    Ray's own `streaming_split` is not used, because it gives no worker a fixed share of the rows.
+    """
     if not filters:
         return
-    # It reserves no core: after a node is lost, the workers may hold all that are left.
+    # Reading reserves no core: after a node is lost, the workers may hold all that are left.
     rows = ray.data.read_datasource(
-        _Pieces(table, filters), override_num_blocks=len(filters), num_cpus=0, concurrency=1
+        _FilteredReads(table, filters), override_num_blocks=len(filters), num_cpus=0, concurrency=1
     )
     rows.context.enable_progress_bars = False
     options = rows.context.execution_options
@@ -31,14 +34,16 @@ def stream(table: Snapshot, filters: list[pc.Expression]) -> Iterator[pa.Table]:
     options.resource_limits = options.resource_limits.copy(object_store_memory=READ_AHEAD_BYTES)
     batches = filter(len, rows.iter_batches(batch_size=None, batch_format="pyarrow"))
     empty, done = tables.dataset(table).schema.empty_table(), 0
-    for number, blocks in groupby(batches, lambda batch: batch[_PIECE][0].as_py()):
+    for number, blocks in groupby(batches, lambda batch: batch[_FILTER_NUMBER][0].as_py()):
         yield from [empty] * (number - done)
-        yield pa.concat_tables(blocks).drop_columns(_PIECE)
+        yield pa.concat_tables(blocks).drop_columns(_FILTER_NUMBER)
         done = number + 1
     yield from [empty] * (len(filters) - done)
 
 
-class _Pieces(ray.data.Datasource):
+class _FilteredReads(ray.data.Datasource):
+    """One read task for each filter. An added column says which filter a row matched."""
+
     def __init__(self, table: Snapshot, filters: list[pc.Expression]) -> None:
         super().__init__()
         self.table, self.filters = table, filters
@@ -56,4 +61,4 @@ class _Pieces(ray.data.Datasource):
 
 def _read(table: Snapshot, number: int, where: pc.Expression) -> list[pa.Table]:
     rows = tables.read(table, where=where)
-    return [rows.append_column(_PIECE, pa.array(np.full(len(rows), number, np.int32)))]
+    return [rows.append_column(_FILTER_NUMBER, pa.array(np.full(len(rows), number, np.int32)))]

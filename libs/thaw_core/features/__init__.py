@@ -1,1 +1,1 @@
-"""Features of items' text."""
+"""Features of items' text: tokens, word counts and TF-IDF."""

@@ -1,4 +1,4 @@
-"""What a trainable model provides. A new one is a module here with a `Backbone` class."""
+"""The base class of the torch networks that `thaw_core.training` fits."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -13,32 +13,51 @@ from thaw_core.settings import Train
 
 
 class BaseBackbone(nn.Module, ABC):
+    """A network that turns users and their histories into query vectors, and scores items.
+
+    Shapes: a batch has B histories with T events in all, and gives S query vectors of size d.
+
+    Args:
+        items: Turns catalog positions into item vectors of size `settings.width`.
+        users: The number of known users.
+        max_history: The length of the longest history.
+    """
+
+    name: ClassVar[str]
+    """Its entry in `thaw_core.settings.runs.BACKBONES`."""
     reads_history: ClassVar[bool] = True
-    """If not, the model knows users by id, and gives one it never saw the `popular` list."""
+    """If False, the model knows users by id, and gives an unknown user the `popular` list."""
 
     def __init__(self, items: ItemEncoder, users: int, max_history: int, settings: Train) -> None:
         super().__init__()
-        self.items = items
+        self.items, self.max_history = items, max_history
 
     @abstractmethod
     def states(
         self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]
     ) -> tuple[Tensor, Tensor]:
-        """Query vectors [S, d], and for each of the T events the one that holds after it, [T].
+        """Encode a batch of histories.
 
-        `users` is [B]. `history` is [T, width]: the item vectors of B histories, end to end.
+        Args:
+            users: Each history's row in the user vocabulary, [B].
+            history: The item vectors of all events, history after history, [T, width].
+            lengths: The number of events in each history, [B].
+
+        Returns:
+            The query vectors, [S, d], and for each event the row of the query vector that
+            predicts the next event, [T].
         """
 
     def targets(self, items: Tensor) -> Tensor:
-        """From item vectors to the [n, d] vectors that queries are scored against."""
+        """Project item vectors to the [n, d] vectors that queries are scored against."""
         return items
 
     def scores(self, queries: Tensor, targets: Tensor) -> Tensor:
-        """Every query against every target: [S, n]."""
+        """Score every query against every target: [S, n]."""
         return queries @ targets.T
 
     def paired_scores(self, queries: Tensor, targets: Tensor) -> Tensor:
-        """Each query against its own target: [S]."""
+        """Score each query against its own target: [S]."""
         return (queries * targets).sum(-1)
 
     def scorer_parameters(self) -> dict[str, Tensor]:
@@ -47,9 +66,9 @@ class BaseBackbone(nn.Module, ABC):
 
     def queries(self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]) -> Tensor:
         """The query vector at the end of each history: [B, d]."""
-        states, after = self.states(users, history, lengths)
-        return states[after[self.tensor(np.cumsum(lengths) - 1)]]
+        states, state_rows = self.states(users, history, lengths)
+        return states[state_rows[self.tensor(np.cumsum(lengths) - 1)]]
 
     def tensor(self, values: NDArray) -> Tensor:
-        """An array on this model's device."""
+        """Copy an array to this model's device."""
         return torch.tensor(values, device=next(self.parameters()).device)

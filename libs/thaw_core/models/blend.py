@@ -1,57 +1,79 @@
-"""The `default` model's last step: a backbone's score, added to signals that it cannot see.
+"""The last step of the `default` model: a weighted sum of the backbone's score and other signals.
 
 Each signal is a dot product, so the blend is one too. Each has a weight for warm items and
-another for cold ones, which validation fits (`thaw_core.training.blending`).
+another for cold ones, which `thaw_core.training.blending` fits on validation queries.
 """
 
+import json
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thaw_core.data.catalog import Catalog
 from thaw_core.data.ragged import Ragged
-from thaw_core.models.recommender import Recommender
+from thaw_core.models.recommender import ModelState, Recommender
 from thaw_core.models.signals import SIGNALS, Signal
 
-Weights = dict[str, tuple[float, float]]
+BlendWeights = dict[str, tuple[float, float]]
 """For each signal, its weight for warm items and for cold items."""
 
-PRIOR: Weights = {name: signal.prior for name, signal in SIGNALS.items()}
+PRIOR: BlendWeights = {name: signal.prior for name, signal in SIGNALS.items()}
 
 
 def fit_signals(catalog: Catalog, names: Iterable[str] = SIGNALS) -> list[Signal]:
+    """Fit the named signals, by default all, on a training catalog."""
     return [SIGNALS[name].fit(catalog) for name in names]
 
 
+def signals_from_state(state: ModelState) -> list[Signal]:
+    """The fitted signals that `Blend.state` holds."""
+    stored = json.loads(state.documents["signals"])
+    return [SIGNALS[name](**fields) for name, fields in stored.items()]
+
+
 class Signals:
-    """The two sides of each signal, on one catalog. By default, those of a new model."""
+    """Encodes one catalog's items, and queries, by each signal.
+
+    Without `fitted`, all signals are fitted on this catalog.
+    """
 
     def __init__(
         self, backbone: Recommender, catalog: Catalog, fitted: list[Signal] | None = None
     ) -> None:
-        self.catalog = catalog
-        self.sides = {
-            each.name: each.on(catalog, backbone) for each in fitted or fit_signals(catalog)
-        }
+        self.backbone, self.catalog = backbone, catalog
+        self.fitted = fitted or fit_signals(catalog)
 
-    def of_items(self) -> list[NDArray]:
-        return [signal.item_vectors() for signal in self.sides.values()]
+    @cached_property
+    def encoders(self) -> dict[str, Recommender]:
+        return {each.name: each.encoder(self.catalog, self.backbone) for each in self.fitted}
 
-    def of_queries(self, users: list[str], histories: Ragged) -> list[NDArray]:
-        return [signal.query_vectors(users, histories) for signal in self.sides.values()]
+    def item_vectors(self) -> dict[str, NDArray]:
+        return {name: each.item_vectors() for name, each in self.encoders.items()}
+
+    def query_vectors(self, users: list[str], histories: Ragged) -> dict[str, NDArray]:
+        return {name: each.query_vectors(users, histories) for name, each in self.encoders.items()}
 
 
 class Blend(Recommender):
-    def __init__(self, signals: Signals, weights: Weights) -> None:
+    """Concatenates the signals' vectors, with the weights multiplied into the items'."""
+
+    def __init__(self, signals: Signals, weights: BlendWeights) -> None:
         self.signals, self.weights = signals, weights
+
+    def state(self) -> ModelState:
+        """The backbone's state and the signals' fields. The weights are hyperparameters."""
+        state = self.signals.backbone.state()
+        fields = {signal.name: signal.model_dump() for signal in self.signals.fitted}
+        return ModelState(state.arrays, state.documents | {"signals": json.dumps(fields)})
 
     def item_vectors(self) -> NDArray:
         group = self.signals.catalog.is_cold.astype(int)
-        sides = zip(self.signals.sides, self.signals.of_items(), strict=True)
+        by_signal = self.signals.item_vectors().items()
         return np.hstack(
-            [side * np.take(self.weights[name], group)[:, None] for name, side in sides]
+            [vectors * np.take(self.weights[name], group)[:, None] for name, vectors in by_signal]
         )
 
     def query_vectors(self, users: list[str], histories: Ragged) -> NDArray:
-        return np.hstack(self.signals.of_queries(users, histories))
+        return np.hstack([*self.signals.query_vectors(users, histories).values()])

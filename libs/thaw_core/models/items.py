@@ -1,4 +1,4 @@
-"""Three ways from an item to a vector: by its id, by its words, or by its text vector."""
+"""Item encoders: from an item's id, its words or its text vector to a learned vector."""
 
 import numpy as np
 import torch
@@ -8,28 +8,31 @@ from torch.nn import functional as F
 from thaw_core.data.arrays import positions_in
 from thaw_core.data.catalog import Catalog
 from thaw_core.features.words import bags
-from thaw_core.models.lookup import Lookup
+from thaw_core.models.lookup import SparseLookup
 
-PRETEND_COLD = 0.3
-"""The share of a step's items that lose their shift, so their events teach the cold path."""
+SHIFT_DROPOUT = 0.3
+"""The share of a step's items whose shift is zeroed, so that they are trained like cold items."""
 
 
 class ItemEncoder(nn.Module):
-    """[n] catalog positions to [n, width]. Whatever is tied to one catalog is not saved."""
+    """Maps [n] catalog positions to [n, width] vectors.
+
+    Buffers that depend on the catalog are not saved, so the weights load with a later catalog.
+    """
 
     is_semantic = False
-    """Whether vectors start out meaningful and near unit length."""
+    """Whether the vectors are meaningful before training, and of about unit length."""
 
 
-class IdItems(ItemEncoder):
-    """A free vector for each known item, and zero for any other."""
+class IdItemEncoder(ItemEncoder):
+    """A learned embedding for each `known` item id, and zeros for any other item."""
 
     rows: Tensor
 
-    def __init__(self, catalog: Catalog, known: list[str], width: int, spread: float = 0.02):
+    def __init__(self, catalog: Catalog, known: list[str], width: int, init_std: float = 0.02):
         super().__init__()
-        self.table = nn.Parameter(torch.randn(len(known) + 1, width) * spread)
-        self.lookup = Lookup("table")
+        self.table = nn.Parameter(torch.randn(len(known) + 1, width) * init_std)
+        self.lookup = SparseLookup("table")
         rows = torch.from_numpy(positions_in(catalog.ids, known) + 1)
         self.register_buffer("rows", rows, persistent=False)
 
@@ -38,13 +41,13 @@ class IdItems(ItemEncoder):
         return self.lookup(self.table, rows) * (rows > 0)[:, None]
 
 
-class WordItems(ItemEncoder):
-    """The mean of the vectors of the words in an item's title and categories."""
+class WordItemEncoder(ItemEncoder):
+    """The mean of the learned embeddings of the words in an item's text."""
 
     def __init__(self, catalog: Catalog, vocabulary: list[str], width: int) -> None:
         super().__init__()
         self.table = nn.Parameter(torch.randn(max(1, len(vocabulary)), width) * 0.1)
-        self.bags, self.lookup = bags(catalog.texts, vocabulary), Lookup("table")
+        self.bags, self.lookup = bags(catalog.texts, vocabulary), SparseLookup("table")
 
     def forward(self, items: Tensor) -> Tensor:
         bag = self.bags.take(items.cpu().numpy())
@@ -53,10 +56,10 @@ class WordItems(ItemEncoder):
         return F.embedding_bag(which, self.lookup(self.table, distinct), starts[:-1], mode="mean")
 
 
-class TextItems(ItemEncoder):
+class TextItemEncoder(ItemEncoder):
     """A learned projection of the text vector, plus a bounded shift for each warm item.
 
-    The bound keeps warm and cold items in one space (Pembek et al., RecSys 2025).
+    The bound keeps warm items comparable with cold ones (Pembek et al., RecSys 2025).
     """
 
     is_semantic = True
@@ -70,7 +73,7 @@ class TextItems(ItemEncoder):
         self.register_buffer("text", torch.from_numpy(text), persistent=False)
         self.register_buffer("centre", torch.from_numpy(centre).float())
         self.projection = nn.Parameter(torch.from_numpy(projection).float())
-        self.shift = IdItems(catalog, known, width, spread=0)
+        self.shift = IdItemEncoder(catalog, known, width, init_std=0)
         self.max_shift = max_shift
 
     def forward(self, items: Tensor) -> Tensor:
@@ -82,12 +85,15 @@ class TextItems(ItemEncoder):
         shift = self.shift(items)
         shift = shift * bound / shift.norm(dim=1, keepdim=True).maximum(bound).clamp(min=1e-12)
         if self.training:
-            shift = shift * (torch.rand_like(shift[:, :1]) >= PRETEND_COLD)
+            shift = shift * (torch.rand_like(shift[:, :1]) >= SHIFT_DROPOUT)
         return anchor + shift
 
 
 def _principal_axes(text: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, and a [D, width] projection on the main axes that half whitens them."""
+    """PCA: the mean, and a [D, width] projection on the leading components.
+
+    It whitens them halfway, dividing each by the square root of its standard deviation.
+    """
     centre = text.sum(axis=0, dtype=np.float64) / (len(text) + 1)
     centred = text - centre
     variances, axes = np.linalg.eigh(centred.T @ centred / (len(text) + 1))

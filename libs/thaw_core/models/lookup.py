@@ -1,4 +1,4 @@
-"""Reading some rows of an embedding table, at a cost that does not depend on its size."""
+"""Embedding lookups whose cost does not depend on the size of the table."""
 
 from collections.abc import Callable
 
@@ -6,25 +6,32 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-class Lookup(nn.Module):
-    """Gives the table a sparse gradient. The table itself is its owner's parameter `name`."""
+class SparseLookup(nn.Module):
+    """Reads rows of an embedding table, and gives the table a sparse gradient.
+
+    The table is a parameter of the parent module, where it is called `name`.
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
-        self.owed: Callable[[Tensor], Tensor] | None = None
-        """An optimizer's updates of these rows that the table does not hold yet."""
+        self.pending_update: Callable[[Tensor], Tensor] | None = None
+        """Set by `LazyAdam`: gives the updates of some rows that it has not yet applied."""
 
     def forward(self, table: Tensor, rows: Tensor) -> Tensor:
         vectors = F.embedding(rows, table, sparse=True)
-        return vectors + self.owed(rows) if self.owed and self.training else vectors
+        return (
+            vectors + self.pending_update(rows)
+            if self.pending_update and self.training
+            else vectors
+        )
 
 
-def lookups(model: nn.Module) -> dict[Tensor, Lookup]:
-    """Each embedding table of a model, and what reads it."""
+def sparse_lookups(model: nn.Module) -> dict[Tensor, SparseLookup]:
+    """Map each embedding table of a model to the lookup that reads it."""
     return {
         owner.get_parameter(child.name): child
         for owner in model.modules()
         for child in owner.children()
-        if isinstance(child, Lookup)
+        if isinstance(child, SparseLookup)
     }

@@ -7,29 +7,34 @@ from torch import Tensor, nn
 
 from thaw_core.models.backbone import BaseBackbone
 from thaw_core.models.items import ItemEncoder
-from thaw_core.models.lookup import Lookup
+from thaw_core.models.lookup import SparseLookup
 from thaw_core.settings import Train
 
-FIRST, SECOND = 32, 16
+FIRST_LAYER_SIZE, SECOND_LAYER_SIZE = 32, 16
 
 
 class NeuMF(BaseBackbone):
-    """Half of each embedding feeds each branch. Vectors are [product branch | first MLP layer]."""
+    """Scores a user and an item by a weighted dot product (GMF) plus an MLP.
 
+    Half of each embedding feeds each branch. Query and target vectors are the concatenation
+    [product branch | that side's term of the MLP's first layer].
+    """
+
+    name = "neumf"
     reads_history = False
 
     def __init__(self, items: ItemEncoder, users: int, max_history: int, settings: Train) -> None:
         super().__init__(items, users, max_history, settings)
         self.branch = settings.width // 2
         self.users = nn.Parameter(torch.randn(max(1, users), settings.width) * 0.02)
-        self.lookup = Lookup("users")
+        self.lookup = SparseLookup("users")
         self.dropout = nn.Dropout(settings.dropout or 0)
         self.product = nn.Parameter(torch.ones(self.branch))
-        # A layer over [user, item] is the sum of a layer over each.
-        self.first_of_user = nn.Linear(self.branch, FIRST)
-        self.first_of_item = nn.Linear(self.branch, FIRST, bias=False)
-        self.second = nn.Linear(FIRST, SECOND)
-        self.output = nn.Linear(SECOND, 1, bias=False)
+        # A linear layer over [user, item] is the sum of one over each, so each is computed once.
+        self.first_of_user = nn.Linear(self.branch, FIRST_LAYER_SIZE)
+        self.first_of_item = nn.Linear(self.branch, FIRST_LAYER_SIZE, bias=False)
+        self.second = nn.Linear(FIRST_LAYER_SIZE, SECOND_LAYER_SIZE)
+        self.output = nn.Linear(SECOND_LAYER_SIZE, 1, bias=False)
         # Embeddings start small. Any bias would swamp them, and leave each unit always on or off.
         nn.init.zeros_(self.first_of_user.bias)
         nn.init.zeros_(self.second.bias)

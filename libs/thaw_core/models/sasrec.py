@@ -18,15 +18,19 @@ from thaw_core.models.recommender import DECAY
 from thaw_core.settings import Train
 
 HEADS, TEMPERATURE = 2, 0.1
-_LENGTH_CLASSES = (4, 10, 24, 64, 160, 400)
+_BUCKET_LIMITS = (4, 10, 24, 64, 160, 400)
 
 
 class SASRec(BaseBackbone):
+    """A pre-norm transformer over the history's item vectors. A score is a dot product."""
+
+    name = "sasrec"
+
     def __init__(self, items: ItemEncoder, users: int, max_history: int, settings: Train) -> None:
         super().__init__(items, users, max_history, settings)
         width, self.dropout = settings.width, settings.dropout or 0
         self.positions = nn.Parameter(torch.zeros(max_history, width))
-        # They hold the weights. Their own forward would spend most of its time on padding.
+        # Used for their weights only: their `forward` would spend most of its time on padding.
         self.blocks = nn.ModuleList(
             nn.TransformerEncoderLayer(width, HEADS, 2 * width, batch_first=True, norm_first=True)
             for _ in range(settings.layers)
@@ -37,26 +41,26 @@ class SASRec(BaseBackbone):
         self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]
     ) -> tuple[Tensor, Tensor]:
         events = Ragged.of(np.arange(len(history)), lengths)
-        each_history, drop = _Padding(events, self.tensor).apply, self._drop
-        places = F.embedding(self.tensor(events.positions), self.positions)
-        states = drop(history * history.shape[1] ** 0.5 + places)
+        per_history, drop = _LengthBuckets(events, self.tensor).apply, self._drop
+        positions = F.embedding(self.tensor(events.positions), self.positions)
+        states = drop(history * history.shape[1] ** 0.5 + positions)
         for block in self.blocks.children():
-            states = self._block(block, states, each_history)
+            states = self._block(block, states, per_history)
         states = self.norm(states)
         if self.items.is_semantic:
-            # Starting from the history's recent mean, attention has only the difference to learn.
-            summed = F.normalize(states) + F.normalize(each_history(_recent, history))
+            # Add the history's recency-weighted mean, so that attention learns only a residual.
+            summed = F.normalize(states) + F.normalize(per_history(_decayed_sums, history))
             states = F.normalize(summed) / TEMPERATURE
         return states, self.tensor(events.values)
 
-    def _block(self, block: Any, states: Tensor, each_history: Callable[..., Tensor]) -> Tensor:
+    def _block(self, block: Any, states: Tensor, per_history: Callable[..., Tensor]) -> Tensor:
         attention, drop = block.self_attn, self._drop
-        asked = F.linear(block.norm1(states), attention.in_proj_weight, attention.in_proj_bias)
-        states = states + drop(attention.out_proj(each_history(self._attend, asked)))
+        qkv = F.linear(block.norm1(states), attention.in_proj_weight, attention.in_proj_bias)
+        states = states + drop(attention.out_proj(per_history(self._attend, qkv)))
         return states + drop(block.linear2(drop(block.linear1(block.norm2(states)).relu())))
 
     def _attend(self, projected: Tensor) -> Tensor:
-        """[B, L, 3 x width] queries, keys and values to [B, L, width]."""
+        """Causal attention, from [B, L, 3 x width] queries, keys and values to [B, L, width]."""
         query, key, value = projected.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         rate = self.dropout * self.training
         attended = F.scaled_dot_product_attention(query, key, value, None, rate, is_causal=True)
@@ -66,30 +70,34 @@ class SASRec(BaseBackbone):
         return dropout(values, self.dropout) if self.training else values
 
 
-def _recent(history: Tensor) -> Tensor:
+def _decayed_sums(history: Tensor) -> Tensor:
+    """For each event of [B, L, d] histories, the decayed sum of the vectors up to it."""
     steps = torch.arange(history.shape[1], device=history.device)
     return (DECAY ** (steps[:, None] - steps).clamp(min=0).to(history.dtype)).tril() @ history
 
 
-class _Padding:
-    """Most histories are short, so each is padded only to the longest of its class."""
+class _LengthBuckets:
+    """Buckets histories by length, and pads each only to the longest of its bucket."""
 
     def __init__(self, events: Ragged, tensor: Callable[[NDArray], Tensor]) -> None:
-        classes = np.searchsorted(_LENGTH_CLASSES, events.lengths)
+        buckets = np.searchsorted(_BUCKET_LIMITS, events.lengths)
         rows, self.shapes = [], []
-        real, start = np.empty(len(events.values), np.int64), 0
-        for length_class in np.unique(classes):
-            group = events.take(np.flatnonzero(classes == length_class))
+        unpadded, start = np.empty(len(events.values), np.int64), 0
+        for bucket in np.unique(buckets):
+            group = events.take(np.flatnonzero(buckets == bucket))
             padded = np.zeros((len(group), group.lengths.max()), np.int64)
             padded[group.owners, group.positions] = group.values
-            real[group.values] = start + group.owners * padded.shape[1] + group.positions
+            unpadded[group.values] = start + group.owners * padded.shape[1] + group.positions
             rows.append(padded.ravel())
             self.shapes.append(padded.shape)
             start += padded.size
-        self.rows, self.real = tensor(np.concatenate(rows)), tensor(real)
+        self.rows, self.unpadded = tensor(np.concatenate(rows)), tensor(unpadded)
 
     def apply(self, causal: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
-        """A function of [B, L, d] histories, for [T, d] events. Padding comes last."""
+        """Apply a function of padded [B, L, d] histories to unpadded [T, d] events.
+
+        The padding follows the events, so a causal function needs no mask for it.
+        """
         padded = F.embedding(self.rows, values).split([b * length for b, length in self.shapes])
         results = map(causal, map(torch.unflatten, padded, repeat(0), self.shapes))
-        return F.embedding(self.real, torch.cat([result.flatten(0, 1) for result in results]))
+        return F.embedding(self.unpadded, torch.cat([result.flatten(0, 1) for result in results]))

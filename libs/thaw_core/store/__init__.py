@@ -1,1 +1,1 @@
-"""Reading and writing catalogs and models, for the code that knows nothing of Delta."""
+"""Read and write the tables of catalogs, training data and models."""

@@ -1,1 +1,4 @@
-"""Fit a backbone. Nothing here knows of Ray: a `Team` is all it needs to be data-parallel."""
+"""Fit recommenders. Nothing here knows of tasks, Delta or Ray.
+
+Data comes as a `TrainingData`, and a `DistributedContext` makes training data-parallel.
+"""

@@ -1,9 +1,9 @@
-"""Adam whose step costs what the batch touched, and not the size of the embedding tables.
+"""Adam whose step costs in proportion to the rows in the batch, not to the embedding tables.
 
-In plain Adam a row that gets no gradient still coasts on its momentum, by a geometric series. Here
-that series is added in one go, when the row is next read or updated. So the weights are plain
-Adam's, up to how its epsilon enters the series. torch's SparseAdam drops the series instead, and
-then learns differently.
+In dense Adam, a row with no gradient keeps moving by its momentum. Those momentum-only updates
+form a geometric series, which `LazyAdam` adds at once when the row is next read or last_step. So the
+weights are dense Adam's, except for how epsilon enters the series. torch's SparseAdam drops these
+updates, and so learns different weights.
 """
 
 from functools import partial
@@ -13,43 +13,46 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thaw_core.models.lookup import lookups
+from thaw_core.models.lookup import sparse_lookups
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 _DECAY = BETA1 / BETA2**0.5
-"""Of a coasting row's update, from one step to the next."""
-_SETTLED, _TERMS = 20_000, 256
-"""After so many steps bias correction is over, and after so many terms the series."""
+"""The ratio of one momentum-only update to the one before it."""
+_BIAS_CORRECTION_STEPS, _SERIES_TERMS = 20_000, 256
+"""Bias correction is negligible after this many steps, and the series after this many terms."""
 
 
 class LazyAdam(torch.optim.Adam):
-    """Call `settle` before the model's tables are read as a whole, or this state is saved."""
+    """Lazy Adam for the tables that a `SparseLookup` reads, and dense Adam for other parameters.
+
+    Call `flush` before evaluating or saving the model, or saving this optimizer's state.
+    """
 
     def __init__(self, model: nn.Module, rate: float) -> None:
         super().__init__(model.parameters(), rate, (BETA1, BETA2), EPSILON, fused=True)
-        self.rate, self.steps, self.updated = rate, 0, dict[Tensor, Tensor]()
-        steps = np.arange(1, _SETTLED + _TERMS + 1)
+        self.rate, self.steps, self.last_step = rate, 0, dict[Tensor, Tensor]()
+        steps = np.arange(1, _BIAS_CORRECTION_STEPS + _SERIES_TERMS + 1)
         corrections = np.sqrt(1 - BETA2**steps) / (1 - BETA1**steps)
-        tails = np.correlate(corrections, _DECAY ** np.arange(1, _TERMS + 1))
-        self.tails = torch.from_numpy(tails).to(next(model.parameters()).device)
-        """For each step, all that a row coasts after it."""
-        for table, lookup in lookups(model).items():
+        tail_sums = np.correlate(corrections, _DECAY ** np.arange(1, _SERIES_TERMS + 1))
+        self.tail_sums = torch.from_numpy(tail_sums).to(next(model.parameters()).device)
+        """The sum of the remaining momentum-only updates, by step."""
+        for table, lookup in sparse_lookups(model).items():
             self.state[table] = {
                 name: torch.zeros_like(table) for name in ("exp_avg", "exp_avg_sq")
             }
             self.state[table]["step"] = torch.zeros(())
-            self.updated[table] = torch.zeros(len(table), dtype=torch.int64, device=table.device)
-            lookup.owed = partial(self._owed, table)
+            self.last_step[table] = torch.zeros(len(table), dtype=torch.int64, device=table.device)
+            lookup.pending_update = partial(self._pending_update, table)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        for table, updated in self.updated.items():
+        for table, last_step in self.last_step.items():
             self.steps = int(self.state[table]["step"])
-            updated.fill_(self.steps)
+            last_step.fill_(self.steps)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for table in self.updated:
+        for table in self.last_step:
             if table.grad is not None:
                 gradient, table.grad = table.grad.coalesce(), None
                 self._update(table, gradient.indices()[0], gradient.values())
@@ -57,11 +60,12 @@ class LazyAdam(torch.optim.Adam):
         self.steps += 1
 
     @torch.no_grad()
-    def settle(self) -> None:
-        for table, updated in self.updated.items():
+    def flush(self) -> None:
+        """Apply the pending updates of every row."""
+        for table, last_step in self.last_step.items():
             for rows in torch.arange(len(table), device=table.device).split(2**16):
                 self._store(table, rows, *self._caught_up(table, rows))
-            updated.fill_(self.steps)
+            last_step.fill_(self.steps)
             self.state[table]["step"].fill_(self.steps)
 
     def _update(self, table: Tensor, rows: Tensor, gradient: Tensor) -> None:
@@ -70,31 +74,40 @@ class LazyAdam(torch.optim.Adam):
         mean.lerp_(gradient, 1 - BETA1)
         square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
         scale = (1 - BETA2**step) ** 0.5
-        spread = square.sqrt().add_(EPSILON * scale)
-        weights.addcdiv_(mean, spread, value=-self.rate * scale / (1 - BETA1**step))
+        denominator = square.sqrt().add_(EPSILON * scale)
+        weights.addcdiv_(mean, denominator, value=-self.rate * scale / (1 - BETA1**step))
         self._store(table, rows, weights, mean, square)
-        self.updated[table][rows] = step
+        self.last_step[table][rows] = step
 
     def _caught_up(self, table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """These rows' weights and moments, as they would be had no step left them out."""
+        """These rows' weights and moments as dense Adam would have them now."""
         mean, square = self._moments(table, rows)
-        last = self.updated[table][rows, None]
-        weights = table.index_select(0, rows).add_(self._coasted(mean, square, last))
+        last = self.last_step[table][rows, None]
+        weights = table.index_select(0, rows).add_(self._momentum_updates(mean, square, last))
         idle = self.steps - last
         return weights, mean.mul_(BETA1**idle), square.mul_(BETA2**idle)
 
     @torch.no_grad()
-    def _owed(self, table: Tensor, rows: Tensor) -> Tensor:
-        """Reading changes nothing, so workers that read different rows keep equal tables."""
-        return self._coasted(*self._moments(table, rows), self.updated[table][rows, None])
+    def _pending_update(self, table: Tensor, rows: Tensor) -> Tensor:
+        """The updates that these rows lack.
 
-    def _coasted(self, mean: Tensor, square: Tensor, last: Tensor) -> Tensor:
-        still_to_come = (
-            _DECAY ** (self.steps - last).double() * self.tails[min(self.steps, _SETTLED)]
+        They are not written, so that workers that read different rows keep equal tables.
+        """
+        return self._momentum_updates(
+            *self._moments(table, rows), self.last_step[table][rows, None]
         )
-        series = self.tails[last.clamp(max=_SETTLED)] - still_to_come
-        spread = square.sqrt().add_(EPSILON * (1 - BETA2 ** (last + 1)).sqrt())
-        return torch.div(mean, spread, out=spread).mul_(-self.rate * series.to(mean.dtype))
+
+    def _momentum_updates(self, mean: Tensor, square: Tensor, last: Tensor) -> Tensor:
+        """The sum of the momentum-only updates from step `last` until now."""
+        remaining = (
+            _DECAY ** (self.steps - last).double()
+            * self.tail_sums[min(self.steps, _BIAS_CORRECTION_STEPS)]
+        )
+        series = self.tail_sums[last.clamp(max=_BIAS_CORRECTION_STEPS)] - remaining
+        denominator = square.sqrt().add_(EPSILON * (1 - BETA2 ** (last + 1)).sqrt())
+        return torch.div(mean, denominator, out=denominator).mul_(
+            -self.rate * series.to(mean.dtype)
+        )
 
     def _moments(self, table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         state = self.state[table]

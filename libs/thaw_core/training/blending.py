@@ -7,18 +7,21 @@ from scipy.special import logsumexp
 
 from thaw_core.data.arrays import to_micros
 from thaw_core.data.seen import SeenSoFar
-from thaw_core.models.blend import PRIOR, Signals, Weights
+from thaw_core.models.blend import PRIOR, BlendWeights, Signals
 from thaw_core.training.validation import Validation
 
 NEGATIVES = 192
-"""Of warm items and of cold ones, drawn afresh for each block of queries."""
+"""How many warm negatives, and how many cold ones, are drawn for each block of requests."""
 PRIOR_STRENGTH = 2.0
-_BLOCK = 64
+"""The weight of the L2 penalty on the distance from the prior."""
+_REQUESTS_PER_BLOCK = 64
 
 
-def fit_blend(signals: Signals, validation: Validation, seed: int) -> Weights:
-    """The weights under which the real next items are likeliest."""
-    features, is_cold, corrections = _examples(signals, validation, np.random.default_rng(seed))
+def fit_blend(signals: Signals, validation: Validation, seed: int) -> BlendWeights:
+    """Find the weights that maximise the penalised likelihood of the true next items."""
+    features, is_cold, corrections = _sample_examples(
+        signals, validation, np.random.default_rng(seed)
+    )
     prior = np.array(list(PRIOR.values())).T  # [group, signal]
 
     def loss(flat: NDArray) -> tuple[float, NDArray]:
@@ -28,49 +31,54 @@ def fit_blend(signals: Signals, validation: Validation, seed: int) -> Weights:
         totals = logsumexp(logits, axis=1, keepdims=True)
         errors = np.exp(logits - totals)
         errors[:, 0] -= 1
-        slope = [np.tensordot(errors * (is_cold == group), features, 2) for group in (0, 1)]
-        drift = weights - prior
-        value = (totals[:, 0] - logits[:, 0]).sum() + PRIOR_STRENGTH * (drift**2).sum() / 2
-        return value / len(logits), (slope + PRIOR_STRENGTH * drift).ravel() / len(logits)
+        gradient = [np.tensordot(errors * (is_cold == group), features, 2) for group in (0, 1)]
+        deviation = weights - prior
+        value = (totals[:, 0] - logits[:, 0]).sum() + PRIOR_STRENGTH * (deviation**2).sum() / 2
+        return value / len(logits), (gradient + PRIOR_STRENGTH * deviation).ravel() / len(logits)
 
     fitted = minimize(loss, prior.ravel(), jac=True, method="BFGS", options={"gtol": 1e-4})
     warm, cold = fitted.x.reshape(prior.shape).round(3).tolist()
     return dict(zip(PRIOR, zip(warm, cold, strict=True), strict=True))
 
 
-def _examples(
+def _sample_examples(
     signals: Signals, validation: Validation, rng: np.random.Generator
 ) -> tuple[NDArray, NDArray[np.bool_], NDArray]:
-    """For each query its item, then sampled others: their [signals], group and logit correction."""
+    """Build one softmax example for each query: its true item first, then sampled negatives.
+
+    Returns:
+        The signals' values, [queries, candidates, signals]; whether each candidate is cold; and
+        the sampling correction of its logit, which is -inf if it could not have been ranked.
+    """
     catalog, targets = validation.catalog, validation.targets
-    of_items, of_queries = (
-        signals.of_items(),
-        signals.of_queries(validation.users, validation.histories),
-    )
+    item_vectors = signals.item_vectors().values()
+    query_vectors = signals.query_vectors(validation.users, validation.histories).values()
     groups = [np.flatnonzero(catalog.is_cold == is_cold) for is_cold in (False, True)]
     groups = [group for group in groups if len(group)]
     sizes = [min(NEGATIVES, len(group)) for group in groups]
-    # A sampled item stands for all those of its group that were not drawn.
-    stands_for = np.repeat([len(g) / size for g, size in zip(groups, sizes, strict=True)], sizes)
-    times = to_micros(validation.moments["timestamp"])
-    seen = SeenSoFar().at(validation.moments)
+    # Importance weights: a negative also represents the undrawn items of its group.
+    inverse_rate = np.repeat([len(g) / size for g, size in zip(groups, sizes, strict=True)], sizes)
+    times = to_micros(validation.requests["timestamp"])
+    seen = SeenSoFar().at(validation.requests)
     blocks = []
-    for start in range(0, len(validation), _BLOCK):
-        moments = np.arange(start, min(start + _BLOCK, len(validation)))
-        others = np.concatenate(
+    for start in range(0, len(validation), _REQUESTS_PER_BLOCK):
+        requests = np.arange(start, min(start + _REQUESTS_PER_BLOCK, len(validation)))
+        negatives = np.concatenate(
             [rng.choice(g, size, replace=False) for g, size in zip(groups, sizes, strict=True)]
         )
-        barred = np.stack([np.isin(others, next(seen)) for _ in moments])
-        barred |= catalog.launches[others] > times[moments, None]
-        block = targets.take(moments)
-        rows, wanted = moments[block.owners], block.values
+        is_excluded = np.stack([np.isin(negatives, next(seen)) for _ in requests])
+        is_excluded |= catalog.launches[negatives] > times[requests, None]
+        block = targets.take(requests)
+        rows, positives = requests[block.owners], block.values
         values = [
-            np.column_stack([(query[rows] * item[wanted]).sum(1), query[rows] @ item[others].T])
-            for query, item in zip(of_queries, of_items, strict=True)
+            np.column_stack(
+                [(query[rows] * item[positives]).sum(1), query[rows] @ item[negatives].T]
+            )
+            for query, item in zip(query_vectors, item_vectors, strict=True)
         ]
-        items = np.column_stack([wanted, np.tile(others, (len(wanted), 1))])
-        barred = barred[block.owners] | (others == wanted[:, None])
-        corrections = np.pad(np.where(barred, -np.inf, np.log(stands_for)), ((0, 0), (1, 0)))
+        items = np.column_stack([positives, np.tile(negatives, (len(positives), 1))])
+        is_excluded = is_excluded[block.owners] | (negatives == positives[:, None])
+        corrections = np.pad(np.where(is_excluded, -np.inf, np.log(inverse_rate)), ((0, 0), (1, 0)))
         blocks.append((np.stack(values, axis=-1), catalog.is_cold[items], corrections))
     features, is_cold, corrections = map(np.concatenate, zip(*blocks, strict=True))
     return features, is_cold, corrections

@@ -1,4 +1,4 @@
-"""A model and its optimizer in one safetensors file, from which training goes on."""
+"""Checkpoints: a model, its optimizer and its best weights so far, in one safetensors file."""
 
 import json
 from typing import Any
@@ -16,7 +16,12 @@ Weights = dict[str, Tensor]
 def save(
     path: StoredPath, model: nn.Module, optimizer: Optimizer, place: Any, best: Weights
 ) -> None:
-    """`place` says how far training has got, as JSON."""
+    """Write a checkpoint atomically.
+
+    Args:
+        place: How far training has got, as any value that JSON can hold.
+        best: The weights of the best epoch so far. It may be empty.
+    """
     groups = {"now": model.state_dict(), "best": best, **optimizer.state_dict()["state"]}
     tensors = {
         f"{group}/{name}": value.contiguous()
@@ -28,7 +33,7 @@ def save(
 
 
 def resume(path: StoredPath, model: nn.Module, optimizer: Optimizer) -> tuple[Any, Weights]:
-    """Load the model and the optimizer. Gives the `place` and the `best` weights."""
+    """Load a checkpoint into the model and the optimizer, and return its `place` and `best`."""
     groups: dict[str, Weights] = {}
     with path.fetched() as copy, safe_open(copy, "pt") as file:
         place = json.loads(file.metadata()["place"])

@@ -1,57 +1,51 @@
-"""The workers that train one model together."""
+"""Collective operations for data-parallel training, all built on one all-reduce."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from thaw_core.io import tables
-from thaw_core.io.tables import Snapshot
-from thaw_core.models.lookup import lookups
-
-Stream = Callable[[Snapshot, list[pc.Expression]], Iterator[pa.Table]]
-
-
-def read_in_turn(table: Snapshot, filters: list[pc.Expression]) -> Iterator[pa.Table]:
-    rows = tables.dataset(table)
-    return (rows.to_table(filter=where) for where in filters)
+from thaw_core.models.lookup import sparse_lookups
 
 
 @dataclass(frozen=True)
 class DistributedContext:
+    """One worker's place among those that train a model. The default is a single CPU worker.
+
+    Every worker must call the same methods in the same order.
+    """
+
     rank: int = 0
     world_size: int = 1
     device: str = "cpu"
     all_reduce: Callable[[Tensor], object] = lambda _: None
     """Replaces a tensor, in place, with its sum over the workers."""
-    stream: Stream = read_in_turn
-    """A table's rows for each filter, in order."""
 
     def totals(self, values: NDArray) -> NDArray:
+        """Sum an array over the workers."""
         tensor = torch.tensor(values, device=self.device)
         self.all_reduce(tensor)
         return tensor.cpu().numpy()
 
     def total(self, value: float) -> float:
+        """Sum a number over the workers."""
         return float(self.totals(np.array(value, float)))
 
     def union(self, values: NDArray) -> NDArray[np.int64]:
-        """The distinct values of all workers, in order."""
-        mine = np.unique(values).astype(np.int64)
+        """The sorted distinct values of all workers."""
+        local = np.unique(values).astype(np.int64)
         if self.world_size == 1:
-            return mine
-        counts = self.totals((np.arange(self.world_size) == self.rank) * len(mine))
-        room = counts[: self.rank].sum(), counts[self.rank + 1 :].sum()
-        return np.unique(self.totals(np.pad(mine, room))) if counts.any() else mine
+            return local
+        counts = self.totals((np.arange(self.world_size) == self.rank) * len(local))
+        padding = counts[: self.rank].sum(), counts[self.rank + 1 :].sum()
+        return np.unique(self.totals(np.pad(local, padding))) if counts.any() else local
 
     def add_gradients(self, model: nn.Module) -> None:
-        """Sum the gradients over the workers. One whose batch was empty adds zeros."""
-        sparse, dense = lookups(model), []
+        """Sum the gradients over the workers. A worker whose batch was empty adds zeros."""
+        sparse, dense = sparse_lookups(model), []
         for parameter in model.parameters():
             if parameter not in sparse:
                 if parameter.grad is None:
@@ -65,15 +59,15 @@ class DistributedContext:
                 gradient.copy_(summed.view_as(gradient))
 
     def _summed_rows(self, table: Tensor) -> Tensor | None:
-        """Only the rows that some worker touched are sent."""
-        mine = None if table.grad is None else table.grad.coalesce()
-        touched = self.union(np.empty(0) if mine is None else mine.indices()[0].cpu().numpy())
+        """Sum a table's sparse gradient, sending only the rows that some worker touched."""
+        local = None if table.grad is None else table.grad.coalesce()
+        touched = self.union(np.empty(0) if local is None else local.indices()[0].cpu().numpy())
         if not len(touched):
             return None
         rows = torch.from_numpy(touched).to(table.device)
         values = table.new_zeros((len(rows), table.shape[1]))
-        if mine is not None:
-            values[torch.searchsorted(rows, mine.indices()[0])] = mine.values()
+        if local is not None:
+            values[torch.searchsorted(rows, local.indices()[0])] = local.values()
         self.all_reduce(values)
         return torch.sparse_coo_tensor(
             rows[None], values, table.shape, is_coalesced=True, check_invariants=False
@@ -81,5 +75,6 @@ class DistributedContext:
 
     @torch.no_grad()
     def broadcast_parameters(self, model: nn.Module) -> None:
+        """Give every worker the parameters of rank 0."""
         for parameter in model.parameters():
             self.all_reduce(parameter.mul_(self.rank == 0))

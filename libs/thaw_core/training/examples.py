@@ -1,4 +1,4 @@
-"""What one worker learns from: its share of the events and of the preferences."""
+"""Training examples as arrays: one worker's share of the events and of the preferences."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,16 +12,21 @@ from thaw_core.data.arrays import positions_in
 from thaw_core.data.catalog import Catalog
 from thaw_core.data.hashing import rehash
 from thaw_core.data.ragged import Ragged
-from thaw_core.models.trained import Vocabulary, backbone_class
+from thaw_core.models.neural import Vocabulary
+from thaw_core.models.recommender import latest_events
+from thaw_core.models.registry import backbone_class
 from thaw_core.settings.runs import Run
 
 RECENCY_HALF_LIFE = 2.0
-"""In median ages. `default` weighs an event this much older half as much."""
+"""In a blended run, an event's weight halves with every so many median ages of the events."""
 
 
 @dataclass(frozen=True)
 class TrainingEvents:
-    """Pieces of users' timelines. After `inputs[n]` came `targets[n]`."""
+    """Next-item examples, with one row for each sequence.
+
+    Within a row, item `targets[n]` followed item `inputs[n]`, and its loss counts `weights[n]`.
+    """
 
     keys: NDArray[np.int64]
     users: NDArray[np.int64]
@@ -30,9 +35,10 @@ class TrainingEvents:
     weights: Ragged
 
     @classmethod
-    def of(cls, sequences: pa.Table, run: Run, vocabulary: Vocabulary) -> Self:
+    def from_table(cls, sequences: pa.Table, run: Run, vocabulary: Vocabulary) -> Self:
+        """Parse rows of the `sequences` table. Those with nothing to predict are dropped."""
         sequences = sequences.sort_by("key")
-        inputs, targets, ages, counts = (
+        inputs, targets, ages, are_targets = (
             Ragged.from_arrow(sequences[name])
             for name in ("previous", "items", "ages", "are_targets")
         )
@@ -40,8 +46,8 @@ class TrainingEvents:
         usable = (inputs.values >= 0) | (not backbone_class(run).reads_history)
         inputs = Ragged(np.where(inputs.values >= 0, inputs.values, targets.values), inputs.offsets)
         decay = 0.5 ** (1 / RECENCY_HALF_LIFE) if run.blended else 1.0
-        # An event that is no target still feeds the history of those after it.
-        weights = Ragged((counts.values * decay**ages.values).astype(np.float32), ages.offsets)
+        # An event that is no target gets no weight, but stays in the history of later ones.
+        weights = Ragged((are_targets.values * decay**ages.values).astype(np.float32), ages.offsets)
         events = cls(
             sequences["key"].to_numpy(),
             positions_in(sequences["user_id"], vocabulary.users).clip(0),
@@ -56,7 +62,7 @@ class TrainingEvents:
 
 @dataclass(frozen=True)
 class PreferencePairs:
-    """The judge's preferences: after this history, `a` beats `b` with this probability."""
+    """The judge's preferences: after each history, `labels` is the probability that a beats b."""
 
     keys: NDArray[np.int64]
     users: NDArray[np.int64]
@@ -66,7 +72,7 @@ class PreferencePairs:
     labels: NDArray[np.float32]
 
     @classmethod
-    def of(
+    def from_table(
         cls,
         preferences: pa.Table,
         run: Run,
@@ -74,6 +80,7 @@ class PreferencePairs:
         vocabulary: Vocabulary,
         max_history: int,
     ) -> Self:
+        """Parse rows of the `preferences` table into the kind of label that the run uses."""
         rows = preferences.sort_by([(name, "ascending") for name in ("key", "item_a", "item_b")])
         keys = rows["key"].to_numpy()
         labels = rows["blended" if run.labels == "soft" else "probability"].to_numpy()
@@ -87,7 +94,7 @@ class PreferencePairs:
         return cls(
             keys,
             positions_in(rows["user_id"], vocabulary.users).clip(0),
-            histories.where(lengths[histories.owners] - histories.positions <= max_history),
+            latest_events(histories, max_history),
             positions_in(rows["item_a"], catalog.ids),
             positions_in(rows["item_b"], catalog.ids),
             labels.astype(np.float32),
@@ -106,6 +113,6 @@ class PreferencePairs:
 
 
 def assign_batches(keys: NDArray[np.int64], steps: int, *salt: object) -> Ragged:
-    """The rows of each step. A row's hash picks its step, whichever worker holds the row."""
+    """List the rows of each step. A row's step follows from its key, whichever worker has it."""
     step = rehash(keys, *salt) % steps
     return Ragged.of(np.argsort(step, kind="stable"), np.bincount(step, minlength=steps))

@@ -1,4 +1,4 @@
-"""The losses. Each gives one value for each example."""
+"""Loss functions, each with one value for each example, and a check for divergence."""
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -7,7 +7,10 @@ from thaw_core.errors import InputError
 
 
 def sampled_softmax(positive: Tensor, negatives: Tensor, is_target: Tensor) -> Tensor:
-    """Cross-entropy of [T] target scores against [T, n] others, less those that are the target."""
+    """Cross-entropy of [T] positive scores against [T, n] negative ones.
+
+    `is_target`, [T, n], marks the accidental hits: negatives that are the row's own target.
+    """
     others = negatives.masked_fill(is_target, -1e9).logsumexp(dim=1)
     return F.softplus(others - positive)
 
@@ -18,6 +21,6 @@ def preference_loss(score_a: Tensor, score_b: Tensor, probability: Tensor) -> Te
 
 
 def require_finite(model: nn.Module, section: str) -> None:
-    """Raise if training has diverged. `section` is that of the learning rate's setting."""
+    """Raise InputError if a weight is not finite. It tells to lower `section`.learning_rate."""
     if not all(weights.isfinite().all() for weights in model.parameters()):
         raise InputError(f"The weights have diverged: lower {section}.learning_rate.")

@@ -1,4 +1,4 @@
-"""The loss of each step of an epoch."""
+"""The training objective: it cuts an epoch into steps, and computes each step's loss."""
 
 from collections.abc import Iterator
 
@@ -19,14 +19,14 @@ from thaw_core.training.losses import preference_loss, sampled_softmax
 from thaw_core.training.segments import Segments
 
 MIN_STEPS = 16
-"""A small log is still cut into this many steps, or an epoch would teach nothing."""
+"""The fewest steps in an epoch. With fewer, an epoch on a small log would teach nothing."""
 
 
 class Objective:
     """Sampled softmax on events, plus the weighted preference loss on pairs.
 
-    A worker's loss is its share of the step's, scaled by totals over all workers. So summed
-    gradients are those of one worker with the whole batch.
+    Each worker computes the loss of its share of a batch, normalised by totals over all workers.
+    So the sum of the workers' gradients equals the gradient of the whole batch.
     """
 
     def __init__(
@@ -36,38 +36,42 @@ class Objective:
         catalog: Catalog,
         settings: Train,
         seed: int,
-        team: DistributedContext,
+        context: DistributedContext,
     ) -> None:
         self.segments, self.pairs, self.settings, self.seed = segments, pairs, settings, seed
         sizes = [
             (len(events.targets.values), events.weights.values.sum(dtype=float))
             for events in segments.read(range(segments.count))
         ]
-        counts, weights = team.totals(np.array(sizes)).T
+        counts, weights = context.totals(np.array(sizes)).T
         least = np.minimum(counts, -(-MIN_STEPS // segments.count))
-        self.steps_of = np.maximum(-(-counts // settings.batch_events), least).astype(int)
-        self.steps, self.event_weight = int(self.steps_of.sum()), float(weights.sum())
-        self.pair_count = team.total(len(pairs.keys))
+        self.segment_steps = np.maximum(-(-counts // settings.batch_events), least).astype(int)
+        self.steps, self.event_weight = int(self.segment_steps.sum()), float(weights.sum())
+        self.pair_count = context.total(len(pairs.keys))
         # Cold items are never negatives: that would teach the model that new things do not sell.
         self.warm = np.flatnonzero(~catalog.is_cold)
-        self.in_batch = -np.expm1(-catalog.column("training_events") / max(1, self.steps))
-        self.team = team
+        self.in_batch_probability = -np.expm1(
+            -catalog.column("training_events") / max(1, self.steps)
+        )
+        self.context = context
         # A GPU such as the T4 only emulates bfloat16, which is slower than float32.
         self.is_mixed = settings.precision == "mixed" and (
-            team.device == "cpu" or has_bfloat16(team.device)
+            context.device == "cpu" or has_bfloat16(context.device)
         )
 
-    def epoch(
+    def epoch_losses(
         self, model: BaseBackbone, epoch: int, preference_weight: float, skipped: int = 0
     ) -> Iterator[Iterator[Tensor]]:
-        """For each segment after the first `skipped`, the loss of each of its steps."""
+        """Yield an iterator of step losses for each segment, but for the first `skipped`."""
         pair_rows = assign_batches(self.pairs.keys, self.steps, self.seed, epoch)
-        firsts = np.cumsum(self.steps_of) - self.steps_of
+        first_steps = np.cumsum(self.segment_steps) - self.segment_steps
 
-        def losses(segment: int, held: TrainingEvents) -> Iterator[Tensor]:
-            event_rows = assign_batches(held.keys, max(1, self.steps_of[segment]), self.seed, epoch)
-            for n in range(self.steps_of[segment]):
-                step, events = int(firsts[segment] + n), held.take(event_rows[n])
+        def losses(segment: int, segment_events: TrainingEvents) -> Iterator[Tensor]:
+            event_rows = assign_batches(
+                segment_events.keys, max(1, self.segment_steps[segment]), self.seed, epoch
+            )
+            for n in range(self.segment_steps[segment]):
+                step, events = int(first_steps[segment] + n), segment_events.take(event_rows[n])
                 pairs = self.pairs.take(pair_rows[step]) if preference_weight else None
                 negatives = self._negatives(events, epoch, step)
                 yield self._loss(model, events, negatives, pairs, preference_weight)
@@ -94,9 +98,9 @@ class Objective:
         return loss
 
     def _negatives(self, events: TrainingEvents, epoch: int, step: int) -> NDArray:
-        """The same for all workers."""
+        """The step's negative items, which are the same on all workers."""
         if self.settings.negatives == "in-batch":
-            return self.team.union(events.targets.values)
+            return self.context.union(events.targets.values)
         draws = rehash(np.arange(self.settings.negative_count), self.seed, epoch, step)
         return self.warm[draws % len(self.warm)]
 
@@ -105,16 +109,18 @@ class Objective:
     ) -> Tensor:
         targets, is_in_batch = events.targets.values, self.settings.negatives == "in-batch"
         groups = events.inputs.values, negatives, targets[: 0 if is_in_batch else None]
-        inputs, others, wanted = _item_vectors(model, *groups)
-        states, after = model.states(model.tensor(events.users), inputs, events.inputs.lengths)
-        scores = model.scores(states, model.targets(others)).float()
-        scores = scores if len(states) == len(after) else scores.index_select(0, after)
+        inputs, negative_vectors, target_vectors = _item_vectors(model, *groups)
+        states, state_rows = model.states(model.tensor(events.users), inputs, events.inputs.lengths)
+        scores = model.scores(states, model.targets(negative_vectors)).float()
+        scores = scores if len(states) == len(state_rows) else scores.index_select(0, state_rows)
         if is_in_batch:  # logQ: popular items are in more batches
-            scores = scores - model.tensor(np.log(self.in_batch[negatives])).float()
+            scores = scores - model.tensor(np.log(self.in_batch_probability[negatives])).float()
             columns = model.tensor(np.searchsorted(negatives, targets))
             losses = F.cross_entropy(scores, columns, reduction="none")
         else:
-            positive = model.paired_scores(F.embedding(after, states), model.targets(wanted))
+            positive = model.paired_scores(
+                F.embedding(state_rows, states), model.targets(target_vectors)
+            )
             is_target = model.tensor(targets)[:, None] == model.tensor(negatives)
             losses = sampled_softmax(positive.float(), scores, is_target)
         return (losses * model.tensor(events.weights.values)).sum()

@@ -1,6 +1,7 @@
-"""One run's training: choose on a validation split, or refit with what was chosen there."""
+"""Fit one run: choose its hyperparameters on validation queries, or refit with a given choice."""
 
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +11,16 @@ import torch
 from thaw_core.data.arrays import positions_in
 from thaw_core.data.hashing import rehash, seed_of
 from thaw_core.data.schemas import PREFERENCES
+from thaw_core.errors import InputError
 from thaw_core.features.words import shared_words
-from thaw_core.io import tables
-from thaw_core.models.blend import PRIOR, Blend, Signals
-from thaw_core.models.metadata import Hyperparameters, ModelMetadata
-from thaw_core.models.trained import Trained, Vocabulary, backbone_class, new_backbone
+from thaw_core.io.storage import StoredPath
+from thaw_core.models.blend import PRIOR, Blend, Signals, fit_signals
+from thaw_core.models.dataset import TrainingData
+from thaw_core.models.metadata import Hyperparameters, ModelConfig
+from thaw_core.models.neural import NeuralRecommender, Vocabulary, new_backbone, recommender_class
+from thaw_core.models.recommender import Recommender
+from thaw_core.models.registry import backbone_class
 from thaw_core.settings.runs import RUNS
-from thaw_core.stages import progress
-from thaw_core.stages.specs.training import TrainTask
-from thaw_core.store import models
-from thaw_core.store.catalog import read_catalog
-from thaw_core.store.metadata import read_metadata
 from thaw_core.training.blending import fit_blend
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.examples import PreferencePairs, TrainingEvents
@@ -31,129 +31,199 @@ from thaw_core.training.trainer import Trainer
 from thaw_core.training.validation import Validation
 
 UNVALIDATED_EPOCHS = 8
+"""The epochs that are chosen when the validation split has no query."""
+
+ProgressCallback = Callable[[int, int, str], None]
+"""Called before each epoch with the epochs done, the most there will be, and a line to show."""
+
+
+@dataclass(frozen=True)
+class FitResult:
+    model: Recommender
+    choice: Hyperparameters
+    trials: list[Hyperparameters] = field(default_factory=list)
+    """The best result for each preference weight that validation tried."""
+
+
+def fit_model(
+    data: TrainingData,
+    config: ModelConfig,
+    context: DistributedContext,
+    checkpoints: StoredPath | None = None,
+    on_progress: ProgressCallback | None = None,
+) -> FitResult:
+    """Fit any run. The arguments are those of `ModelSelection`.
+
+    A backbone is trained by all workers together. Any other model is fitted whole by each worker,
+    with no checkpoints, and its hyperparameters record only its validation score.
+    """
+    kind = recommender_class(RUNS[config.run])
+    if kind is NeuralRecommender:
+        return ModelSelection(data, config, context, checkpoints, on_progress).fit()
+    model, ndcg = kind.fit(data, config), None
+    if config.choice:
+        return FitResult(model, config.choice)
+    if data.validation and (validation := Validation.sample(data.validation, data.catalog)):
+        ndcg = validation.ndcg(model, controls_exposure=False)
+    return FitResult(model, Hyperparameters(epochs=0, preference_weight=0, validation_ndcg=ndcg))
 
 
 class ModelSelection:
-    def __init__(self, task: TrainTask, team: DistributedContext) -> None:
-        self.task, self.team = task, team
-        self.run, self.settings = RUNS[task.params.run], task.params.train
-        self.max_history = task.params.max_history
-        self.seed = seed_of(task.params.seed, self.settings.seed)
-        self.catalog = read_catalog(task.inputs.catalog, task.inputs.text_vectors)
-        self.vocabulary = self._vocabulary()
-        parse = partial(TrainingEvents.of, run=self.run, vocabulary=self.vocabulary)
-        segments = Segments(task.inputs.sequences, self.max_history, parse, team)
-        preferences = self._my_preferences()
-        pairs = PreferencePairs.of(
-            preferences, self.run, self.catalog, self.vocabulary, self.max_history
+    """Trains a run's backbone, and chooses its epochs, preference weight and blend weights.
+
+    Args:
+        context: This worker's place among those that train together. By default it is alone.
+        checkpoints: A folder in which to save checkpoints, and from which to resume.
+        on_progress: Called on rank 0 only.
+    """
+
+    def __init__(
+        self,
+        data: TrainingData,
+        config: ModelConfig,
+        context: DistributedContext | None = None,
+        checkpoints: StoredPath | None = None,
+        on_progress: ProgressCallback | None = None,
+    ) -> None:
+        self.data, self.config, self.context = data, config, context or DistributedContext()
+        self.checkpoints, self.on_progress = checkpoints, on_progress
+        self.run, self.settings, self.catalog = RUNS[config.run], config.settings, data.catalog
+        self.seed = seed_of(config.seed, self.settings.seed)
+        self.vocabulary = self._build_vocabulary()
+        segments = Segments(data, config.max_history, self._parse_sequences, self.context)
+        pairs = PreferencePairs.from_table(
+            self._read_preferences(), self.run, self.catalog, self.vocabulary, config.max_history
         )
-        self.objective = Objective(segments, pairs, self.catalog, self.settings, self.seed, team)
-
-    def _my_preferences(self) -> pa.Table:
-        """Sampled keys are the lowest of all, so they are hashed again to be shared out evenly."""
-        judged, rank, size = self.task.inputs.preferences, self.team.rank, self.team.world_size
-        mine = [
-            pa.table(rows.filter(rehash(rows["key"].to_numpy(), "share") % size == rank))
-            for rows in (tables.dataset(judged).to_batches() if judged else ())
-        ]
-        return pa.concat_tables(mine) if mine else PREFERENCES.empty_table()
-
-    def train(self) -> None:
-        """Fit the run, and commit its model."""
-        trials: list[Hyperparameters] = []
-        chosen, given = self.task.inputs.chosen, self.task.params.choice
-        if choice := read_metadata(chosen).choice if chosen else given:
-            fitting = self._fit(choice.preference_weight, choice.epochs)
-        else:
-            fitting, choice, trials = self._choose()
-        if self.team.rank == 0:
-            card = ModelMetadata(
-                run=self.task.params.run,
-                settings=self.settings,
-                max_history=self.max_history,
-                choice=choice,
-                trials=trials,
-                files=f"_{self.task.fingerprint}",
-            )
-            models.save(self.task, card, fitting.best, self.vocabulary)
-
-    def _choose(self) -> tuple[Trainer, Hyperparameters, list[Hyperparameters]]:
-        assert self.task.inputs.moments
-        validation = Validation.read(self.task.inputs.moments, self.catalog)
-        weights = self._preference_weights()
-        if not len(validation) or not self.objective.steps:
-            epochs = min(UNVALIDATED_EPOCHS, self.settings.epochs)
-            blend = PRIOR if self.run.blended else None
-            choice = Hyperparameters(epochs=epochs, preference_weight=weights[0], blend=blend)
-            return self._fit(weights[0], 0), choice, []
-        if not self.objective.pair_count:
-            weights = weights[:1]
-        trials = [self._try(weight, validation) for weight in weights]
-        fitting, choice = max(trials, key=lambda trial: trial[1].validation_ndcg or 0)
-        return fitting, choice, [tried for _, tried in trials]
-
-    def _try(self, weight: float, validation: Validation) -> tuple[Trainer, Hyperparameters]:
-        fitting = self._fit(weight, self.settings.epochs, validation)
-        ndcg, blend = max(fitting.scores), None
-        if self.run.blended:
-            signals = Signals(self.recommender(fitting), self.catalog)
-            blend = fit_blend(signals, validation, self.seed)
-            ndcg = validation.ndcg(Blend(signals, blend), controls_exposure=True)
-        return fitting, Hyperparameters(
-            epochs=fitting.best_epoch, preference_weight=weight, blend=blend, validation_ndcg=ndcg
+        self.objective = Objective(
+            segments, pairs, self.catalog, self.settings, self.seed, self.context
         )
 
-    def fitting(self, weight: float) -> Trainer:
-        """A new model at this preference weight, or the one that its checkpoint holds."""
+    def fit(self) -> FitResult:
+        """Follow `config.choice`, or else choose on `data.validation`, or else train all epochs.
+
+        Raises:
+            InputError: If training diverges.
+        """
+        choice = self.config.choice
+        if choice is None and self.data.validation:
+            return self._select(Validation.sample(self.data.validation, self.catalog))
+        choice = choice or self._default_choice(self.settings.epochs)
+        return self._result(self._train(choice.preference_weight, choice.epochs), choice, [])
+
+    def new_trainer(self, weight: float) -> Trainer:
+        """A trainer at this preference weight, with a new backbone or that of its checkpoint."""
         torch.manual_seed(self.seed)
         model = new_backbone(
-            self.run, self.catalog, self.vocabulary, self.max_history, self.settings
-        ).to(self.team.device)
-        self.team.broadcast_parameters(model)
-        checkpoint = self.task.in_scratch(f"checkpoints/{weight}.safetensors")
-        return Trainer(model, self.objective, weight, self.team, checkpoint)
+            self.run, self.catalog, self.vocabulary, self.config.max_history, self.settings
+        ).to(self.context.device)
+        self.context.broadcast_parameters(model)
+        checkpoint = self.checkpoints and self.checkpoints / f"{weight}.safetensors"
+        return Trainer(model, self.objective, weight, self.context, checkpoint)
 
-    def recommender(self, fitting: Trainer) -> Trained:
-        """The model with the weights that it has now."""
-        return Trained(fitting.model, self.vocabulary, self.catalog)
+    def recommender(self, trainer: Trainer) -> NeuralRecommender:
+        """The trainer's backbone as a recommender, with the weights that it has now."""
+        return NeuralRecommender(trainer.model, self.vocabulary, self.catalog)
 
-    def _fit(self, weight: float, epochs: int, validation: Validation | None = None) -> Trainer:
-        fitting = self.fitting(weight)
+    def _select(self, validation: Validation) -> FitResult:
+        """Try each preference weight, and keep the best."""
+        if not len(validation) or not self.objective.steps:
+            # There is nothing to compare, so only the refit trains.
+            choice = self._default_choice(min(UNVALIDATED_EPOCHS, self.settings.epochs))
+            return self._result(self._train(choice.preference_weight, epochs=0), choice, [])
+        weights = self._preference_weights()
+        if not self.objective.pair_count:
+            weights = weights[:1]
+        trials = [self._run_trial(weight, validation) for weight in weights]
+        trainer, choice = max(trials, key=lambda trial: trial[1].validation_ndcg or 0)
+        return self._result(trainer, choice, [tried for _, tried in trials])
+
+    def _default_choice(self, epochs: int) -> Hyperparameters:
+        weight, blend = self._preference_weights()[0], PRIOR if self.run.blended else None
+        return Hyperparameters(epochs=epochs, preference_weight=weight, blend=blend)
+
+    def _result(
+        self, trainer: Trainer, choice: Hyperparameters, trials: list[Hyperparameters]
+    ) -> FitResult:
+        model: Recommender = self.recommender(trainer)
+        if choice.blend:
+            fitted = fit_signals(self.catalog, choice.blend)
+            model = Blend(Signals(model, self.catalog, fitted), choice.blend)
+        return FitResult(model, choice, trials)
+
+    def _run_trial(self, weight: float, validation: Validation) -> tuple[Trainer, Hyperparameters]:
+        trainer = self._train(weight, self.settings.epochs, validation)
+        ndcg, blend = max(trainer.scores), None
+        if self.run.blended:
+            signals = Signals(self.recommender(trainer), self.catalog)
+            blend = fit_blend(signals, validation, self.seed)
+            ndcg = validation.ndcg(Blend(signals, blend), controls_exposure=True)
+        return trainer, Hyperparameters(
+            epochs=trainer.best_epoch, preference_weight=weight, blend=blend, validation_ndcg=ndcg
+        )
+
+    def _train(self, weight: float, epochs: int, validation: Validation | None = None) -> Trainer:
+        trainer = self.new_trainer(weight)
         weights = self._preference_weights() if validation else (weight,)
 
         def score() -> float:
-            require_finite(fitting.model, "train")
+            require_finite(trainer.model, "train")
             if validation is None:
                 return 0
-            return validation.ndcg(self.recommender(fitting), self.run.blended)
+            return validation.ndcg(self.recommender(trainer), self.run.blended)
 
         def report(epoch: int) -> None:
-            if self.team.rank == 0:
+            if self.on_progress and self.context.rank == 0:
                 done = weights.index(weight) * epochs + epoch
                 detail = f"epoch {epoch + 1} of {'at most ' if validation else ''}{epochs}"
-                progress.report(self.task, done, len(weights) * epochs, detail)
+                self.on_progress(done, len(weights) * epochs, detail)
 
-        fitting.run(epochs, score, report)
-        return fitting
+        trainer.fit(epochs, score, report)
+        return trainer
 
     def _preference_weights(self) -> tuple[float, ...]:
+        """The weights of the preference loss among which validation chooses."""
         if self.run.labels is None:
             return (0.0,)
         soft = self.run.labels == "soft"
         return self.settings.preference_weights if soft else self.settings.aug_weights
 
-    def _vocabulary(self) -> Vocabulary:
-        """Only what training can teach, so the weights do not depend on which cold items exist."""
-        inputs, known = self.task.inputs, ~self.catalog.is_cold
+    def _parse_sequences(self, rows: pa.Table) -> TrainingEvents:
+        events, limit = (
+            TrainingEvents.from_table(rows, self.run, self.vocabulary),
+            self.config.max_history,
+        )
+        if (longest := events.inputs.lengths.max(initial=0)) > limit:
+            raise InputError(f"A sequence has {longest} events: raise max_history from {limit}.")
+        return events
+
+    def _read_preferences(self) -> pa.Table:
+        """Read this worker's share of the preferences.
+
+        Sampling kept the lowest keys, so they are hashed again to spread evenly over the workers.
+        """
+        rank, size = self.context.rank, self.context.world_size
+        batches = self.data.preferences.to_batches() if self.data.preferences else ()
+        share = [
+            pa.table(rows.filter(rehash(rows["key"].to_numpy(), "share") % size == rank))
+            for rows in batches
+        ]
+        return pa.concat_tables(share) if share else PREFERENCES.empty_table()
+
+    def _build_vocabulary(self) -> Vocabulary:
+        """List the items, words and users that occur in training.
+
+        Others get no embedding, so that the weights do not depend on which cold items exist.
+        """
+        preferences, known = self.data.preferences, ~self.catalog.is_cold
         vocabulary = Vocabulary()
-        if self.run.items == "id" and inputs.preferences:
-            for column in tables.read(inputs.preferences, ["item_a", "item_b"]).columns:
+        if self.run.items == "id" and preferences:
+            for column in preferences.to_table(columns=["item_a", "item_b"]).columns:
                 known[positions_in(pc.unique(column), self.catalog.ids)] = True
         if self.run.items == "words":
             vocabulary.words = shared_words([self.catalog.texts[n] for n in np.flatnonzero(known)])
         else:
             vocabulary.items = self.catalog.ids.filter(pa.array(known)).to_pylist()
         if not backbone_class(self.run).reads_history:
-            batches = tables.dataset(inputs.sequences).to_batches(columns=["user_id"])
+            batches = self.data.sequences.to_batches(columns=["user_id"])
             vocabulary.users = sorted({user for rows in batches for user in rows[0].to_pylist()})
         return vocabulary

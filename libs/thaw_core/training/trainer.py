@@ -1,4 +1,4 @@
-"""The training loop, which resumes from its last checkpoint."""
+"""The training loop, with early stopping and checkpoints."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,74 +15,93 @@ from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.objective import Objective
 
 EARLIEST_STOP = 6
-"""A model of ids first learns popularity, and its score stalls there for a few epochs."""
+"""No early stop before this epoch: an id model first learns popularity, and stalls there."""
 WEIGHTS_PER_SEGMENT = 2**25
-"""A checkpoint waits for one more segment for each so many weights, or it would take as long."""
+"""Checkpoints are one more segment apart for every so many weights.
+
+Otherwise saving a large model would take as long as training it.
+"""
 
 
 @dataclass
 class Trainer:
-    """One model's training, at one preference weight."""
+    """Trains one backbone at one preference weight. It resumes from `checkpoint` if that exists."""
 
     model: BaseBackbone
     objective: Objective
     preference_weight: float
-    team: DistributedContext
-    checkpoint: StoredPath
+    context: DistributedContext
+    checkpoint: StoredPath | None = None
 
     def __post_init__(self) -> None:
         self.optimizer = LazyAdam(self.model, self.objective.settings.learning_rate)
         self.scores: list[float] = []
-        self.best, self.segments = self._weights(), 0
-        if self.checkpoint.exists():
+        """The validation score of each finished epoch."""
+        self.best = self._copy_weights()
+        self.segments_done = 0
+        """How many segments of the current epoch are finished."""
+        if self.checkpoint and self.checkpoint.exists():
             place, self.best = checkpoints.resume(self.checkpoint, self.model, self.optimizer)
-            self.scores, self.segments = place
+            self.scores, self.segments_done = place
 
     @property
     def best_epoch(self) -> int:
-        """Of equally good epochs the last, so that without a score it is simply the last."""
+        """The best epoch, counted from 1. Ties go to the latest, so without scores it is the last."""
         return max(range(len(self.scores)), key=lambda n: (self.scores[n], n), default=-1) + 1
 
-    def run(self, epochs: int, score: Callable[[], float], report: Callable[[int], None]) -> None:
-        """Train until `epochs` or until `score` stops rising. The model ends at its best epoch."""
+    def fit(
+        self,
+        epochs: int,
+        score: Callable[[], float] = lambda: 0,
+        on_epoch_start: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        """Train, and leave the model with the weights of its best epoch.
+
+        Args:
+            epochs: The most epochs in all, counting those already finished.
+            score: Called after each epoch. Training stops early when it no longer rises.
+            on_epoch_start: Called with each epoch's number, counted from 0.
+        """
         patience = self.objective.settings.patience
         while self.objective.steps and len(self.scores) < epochs:
             if len(self.scores) >= max(self.best_epoch + patience, EARLIEST_STOP):
                 break
-            report(len(self.scores))
-            self._epoch(len(self.scores))
+            on_epoch_start(len(self.scores))
+            self._train_epoch(len(self.scores))
             # Averaged, so that all workers take the same decision even if their hardware differs.
-            self.scores.append(self.team.total(score()) / self.team.world_size)
+            self.scores.append(self.context.total(score()) / self.context.world_size)
             if self.best_epoch == len(self.scores):
-                self.best = self._weights()
-            self._save()
+                self.best = self._copy_weights()
+            self._save_checkpoint()
         self.model.load_state_dict(self.best)
 
-    def _epoch(self, epoch: int) -> None:
-        """`segments` counts those of this epoch that are done."""
+    def _train_epoch(self, epoch: int) -> None:
         objective, weight = self.objective, self.preference_weight
-        every = sum(map(torch.numel, self.model.parameters())) // WEIGHTS_PER_SEGMENT + 1
+        save_every = sum(map(torch.numel, self.model.parameters())) // WEIGHTS_PER_SEGMENT + 1
         self.model.train()
-        for losses in objective.epoch(self.model, epoch, weight, skipped=self.segments):
-            turn = epoch * objective.segments.count + self.segments
-            torch.manual_seed(seed_of(objective.seed, turn, self.team.rank))
+        for losses in objective.epoch_losses(self.model, epoch, weight, skipped=self.segments_done):
+            segment_number = epoch * objective.segments.count + self.segments_done
+            torch.manual_seed(seed_of(objective.seed, segment_number, self.context.rank))
             for loss in losses:
                 self.optimizer.zero_grad()
                 loss.backward()
-                self.team.add_gradients(self.model)
+                self.context.add_gradients(self.model)
                 self.optimizer.step()
-            self.segments += 1
-            if self.segments % every == 0 and self.segments < objective.segments.count:
-                self.optimizer.settle()
-                self._save()
-        self.optimizer.settle()
-        self.segments = 0
+            self.segments_done += 1
+            if (
+                self.segments_done % save_every == 0
+                and self.segments_done < objective.segments.count
+            ):
+                self.optimizer.flush()
+                self._save_checkpoint()
+        self.optimizer.flush()
+        self.segments_done = 0
 
-    def _save(self) -> None:
-        if self.team.rank == 0:
-            place = self.scores, self.segments
+    def _save_checkpoint(self) -> None:
+        if self.checkpoint and self.context.rank == 0:
+            place = self.scores, self.segments_done
             checkpoints.save(self.checkpoint, self.model, self.optimizer, place, self.best)
 
-    def _weights(self) -> dict[str, Tensor]:
+    def _copy_weights(self) -> dict[str, Tensor]:
         weights = self.model.state_dict()
         return {name: value.to("cpu", copy=True).contiguous() for name, value in weights.items()}
