@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 
 from random_models import save_encoder, save_judge
-from toy import toy_split, training_task
+from toy import toy_config, toy_data, toy_tables, toy_split
 
 from thaw_core.data.catalog import item_texts
 from thaw_core.hardware.devices import has_bfloat16
@@ -43,23 +43,20 @@ class Work:
     run: Callable[[int], object]
     """Does round n. Round 0 warms up, and is not timed."""
     amount: int
-    """What a round handles."""
+    """How many events, texts or candidates one round handles."""
     result: Callable[[], str]
 
 
-def training(folder: Path, split: dict, run: str, train: dict, device: str, precision: str) -> Work:
-    settings = train | {"precision": precision}
-    task = training_task(Path(mkdtemp(dir=folder)), split, run, **settings)
-    recipe = ModelSelection(task, DistributedContext(device=device))
-    fitting, asked = recipe.fitting(0.1), Validation.read(split["moments"], recipe.catalog)
+def training(tables: dict, run: str, train: dict, device: str, precision: str) -> Work:
+    config = toy_config(run, **train | {"precision": precision})
+    selection = ModelSelection(toy_data(run, tables), config, DistributedContext(device=device))
+    trainer, catalog = selection.new_trainer(0.1), selection.catalog
+    validation = Validation.sample(selection.data.validation, catalog)
 
     def result() -> str:
-        return f"NDCG {asked.ndcg(recipe.recommender(fitting), recipe.run.blended):.3f}"
+        return f"NDCG {validation.ndcg(selection.recommender(trainer), selection.run.blended):.3f}"
 
-    def epoch(n: int) -> None:
-        fitting.run(n + 1, score=lambda: 0, report=lambda _: None)
-
-    return Work(epoch, int(recipe.catalog.column("events").sum()), result)
+    return Work(lambda n: trainer.fit(n + 1), int(catalog.column("events").sum()), result)
 
 
 def tuning(split: dict, model: str, method: str, device: str) -> Work:
@@ -89,11 +86,11 @@ def judging(model: str, device: str, dtype: str) -> Work:
 
 
 def compare(
-    name: str, unit: str, rounds: int, ways: dict[str, Callable[[], Work]]
+    name: str, unit: str, rounds: int, variants: dict[str, Callable[[], Work]]
 ) -> Iterator[str]:
-    """A line for each way, with its speed as a multiple of the first's."""
+    """Time each variant, and yield a line with its speed relative to the first variant's."""
     speeds = []
-    for way, start in ways.items():
+    for variant, start in variants.items():
         torch.cuda.reset_peak_memory_stats()
         work = start()
         work.run(0)
@@ -104,7 +101,7 @@ def compare(
         torch.cuda.synchronize()
         speeds.append(rounds * work.amount / (time.perf_counter() - started))
         yield (
-            f"{name}, {way}: {speeds[-1]:,.1f} {unit}/s, {speeds[-1] / speeds[0]:.1f} times, "
+            f"{name}, {variant}: {speeds[-1]:,.1f} {unit}/s, {speeds[-1] / speeds[0]:.1f} times, "
             f"{torch.cuda.max_memory_allocated() / 10**9:.1f} GB on the GPU, {work.result()}"
         )
         del work
@@ -115,22 +112,22 @@ def measure(
 ) -> Iterator[str]:
     split = toy_split(folder / "split", scale)
     for run in ("sasrec-id", "default"):
-        start = partial(training, folder, split, run, train)
-        ways = {
+        start = partial(training, toy_tables(scale), run, train)
+        variants = {
             "CPU": partial(start, "cpu", "float32"),
             "GPU": partial(start, CUDA, "float32"),
             "GPU, mixed": partial(start, CUDA, "mixed"),
         }
-        yield from compare(f"train {run}", "events", 2, ways)
+        yield from compare(f"train {run}", "events", 2, variants)
     encoder = save_encoder(folder / "encoder", **encoder_sizes)
     for method in ("ct", "varct"):
         start = partial(tuning, split, encoder, method)
-        ways = {"CPU": partial(start, "cpu"), "GPU": partial(start, CUDA)}
-        yield from compare(f"tune {method}", "texts", 8, ways)
+        variants = {"CPU": partial(start, "cpu"), "GPU": partial(start, CUDA)}
+        yield from compare(f"tune {method}", "texts", 8, variants)
     half = "bfloat16" if has_bfloat16(CUDA) else "float16"
     start = partial(judging, save_judge(folder / "judge", dtype=torch.bfloat16, **judge_sizes))
-    ways = {"CPU": partial(start, "cpu", "float32"), f"GPU, {half}": partial(start, CUDA, half)}
-    yield from compare("judge", "candidates", 4, ways)
+    variants = {"CPU": partial(start, "cpu", "float32"), f"GPU, {half}": partial(start, CUDA, half)}
+    yield from compare("judge", "candidates", 4, variants)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from thaw_core.io.storage import StoredPath
+from thaw_core.models.dataset import TrainingData
+from thaw_core.models.metadata import ModelConfig
 from threadpoolctl import threadpool_limits
 
 import thaw
@@ -32,7 +35,6 @@ from thaw_core.data.seen import MOMENT_ORDER, SeenSoFar
 from thaw_core.evaluation.metrics import ranks_in
 from thaw_core.io import tables
 from thaw_core.io.tables import Snapshot
-from thaw_core.models.trained import Trained
 from thaw_core.ranking.scorers import DotProduct
 from thaw_core.ranking.topk import Ranker
 from thaw_core.settings import LIST_LENGTH, Split, Train
@@ -59,24 +61,27 @@ Point = tuple[float, float]
 """Seconds of training, and warm recall."""
 
 
-class Exam:
+class Evaluator:
+    """The queries on which both models are scored."""
+
     def __init__(self, split: dict[str, Snapshot]) -> None:
         self.catalog = Catalog(tables.read(split["catalog"]).sort_by("item"))
         rows = tables.read(split["moments"], where=~pc.field("is_probe"))
-        self.asked = Validation(
+        self.validation = Validation(
             rows.sort_by([(n, "ascending") for n in MOMENT_ORDER]), self.catalog
         )
 
     def warm_recall(self, items: np.ndarray, queries: np.ndarray, is_left_out: np.ndarray) -> float:
         """Neither model can score a cold item, so both rank the warm ones that they know."""
         ranker = Ranker(items, is_left_out, self.catalog.launches, DotProduct())
-        moments, targets = self.asked.moments, self.asked.targets
-        times, seen = to_micros(moments["timestamp"]), SeenSoFar().at(moments)
+        requests, targets = self.validation.requests, self.validation.targets
+        times, seen = to_micros(requests["timestamp"]), SeenSoFar().at(requests)
         ranks = ranks_in(ranker.rank(queries, times, seen, LIST_LENGTH)[0].items, targets)
         return float((ranks > 0)[~self.catalog.is_cold[targets.values]].mean())
 
 
 def peer_python() -> Path:
+    """The interpreter of RecTools' own environment, which is installed on first use."""
     folder, uv = HERE / "peers/.venv", [sys.executable, "-m", "uv", "--quiet"]
     if not (folder / "ready").exists():
         subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
@@ -86,12 +91,12 @@ def peer_python() -> Path:
     return folder / "bin/python"
 
 
-def peer_curve(split: dict[str, Snapshot], exam: Exam, settings: dict) -> list[Point]:
+def peer_curve(split: dict[str, Snapshot], evaluator: Evaluator, settings: dict) -> list[Point]:
     sequences = tables.read(split["sequences"]).to_pandas()
     sequences["age"] = [ages[0] for ages in sequences["ages"]]
     sequences = sequences.sort_values(["user_id", "age", "key"], ascending=[True, False, True])
     events = Ragged.from_arrow(pa.array(sequences["items"]))
-    histories, length = exam.asked.histories, Split().max_history
+    histories, length = evaluator.validation.histories, Split().max_history
     padded = np.full((len(histories), length), -1)
     columns = histories.positions + length - histories.lengths[histories.owners]
     padded[histories.owners, columns] = histories.values
@@ -101,7 +106,7 @@ def peer_curve(split: dict[str, Snapshot], exam: Exam, settings: dict) -> list[P
             users=sequences["user_id"].factorize()[0][events.owners],
             items=events.values,
             histories=padded,
-            catalog_size=len(exam.catalog),
+            catalog_size=len(evaluator.catalog),
         )
         script = HERE / "peers/rectools_sasrec.py"
         command = [peer_python(), script, Path(temp, "data.npz"), temp, json.dumps(settings)]
@@ -109,27 +114,23 @@ def peer_curve(split: dict[str, Snapshot], exam: Exam, settings: dict) -> list[P
         tuned = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
         subprocess.run(command, check=True, env=os.environ | tuned | {"PYTHONWARNINGS": "ignore"})
         return [
-            (float(at["seconds"]), exam.warm_recall(at["items"], at["queries"], ~at["is_known"]))
+            (float(at["seconds"]), evaluator.warm_recall(at["items"], at["queries"], ~at["is_known"]))
             for at in map(np.load, sorted(Path(temp).glob("???.npz")))
         ]
 
 
-def thaw_curve(split: dict[str, Snapshot], exam: Exam, train: Train) -> Iterator[Point]:
-    with TemporaryDirectory() as temp:
-        params = {"run": "sasrec-id", "train": train.model_dump(), "seed": 0}
-        params["max_history"] = Split().max_history
-        task = Task(
-            stage="train", params=params, inputs=split, outputs={}, fingerprint="", scratch=temp
-        )
-        recipe, seconds = ModelSelection(task, DistributedContext()), 0.0
-        fitting = recipe.fitting(0)
+def thaw_curve(split: dict[str, Snapshot], evaluator: Evaluator, train: Train) -> Iterator[Point]:
+    data = TrainingData(evaluator.catalog, tables.dataset(split["sequences"]))
+    with TemporaryDirectory() as temp:  # writing checkpoints counts as training time
+        config = ModelConfig("sasrec-id", train)
+        selection = ModelSelection(data, config, checkpoints=StoredPath.of(temp))
+        trainer, seconds = selection.new_trainer(0), 0.0
         for epoch in range(1, train.epochs + 1):
             started = time.process_time()
-            fitting.run(epoch, score=lambda: 0, report=lambda _: None)
+            trainer.fit(epoch)
             seconds += time.process_time() - started
-            model = Trained(fitting.model, recipe.vocabulary, exam.catalog)
-            queries = model.query_vectors(exam.asked.users, exam.asked.histories)
-            yield seconds, exam.warm_recall(model.item_vectors(), queries, exam.catalog.is_cold)
+            queries, items = selection.recommender(trainer).encode(evaluator.validation.users, evaluator.validation.histories)
+            yield seconds, evaluator.warm_recall(items, queries, evaluator.catalog.is_cold)
 
 
 def main() -> None:
@@ -146,9 +147,9 @@ def main() -> None:
     split = {name: Workspace.open(out).current(folder + name) for name in names}
     threadpool_limits(1)
     torch.set_num_threads(1)
-    exam = Exam(split)
-    theirs, ours = peer_curve(split, exam, PEER | given.peer), []
-    for point in thaw_curve(split, exam, Train()):
+    evaluator = Evaluator(split)
+    theirs, ours = peer_curve(split, evaluator, PEER | given.peer), []
+    for point in thaw_curve(split, evaluator, Train()):
         ours.append(point)
         if point[1] >= max(recall for _, recall in theirs):
             break

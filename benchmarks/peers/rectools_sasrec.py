@@ -18,7 +18,9 @@ from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 
 
-class Saver(Callback):
+class EpochRecorder(Callback):
+    """Saves the training time and the vectors after each epoch."""
+
     def __init__(self, data, folder: Path) -> None:
         self.data, self.folder, self.seconds = data, folder, 0.0
 
@@ -67,7 +69,7 @@ def main(path: str, folder: str, given: str) -> None:
             max_epochs=epochs,
             accelerator="cpu",
             precision=precision,
-            callbacks=[Saver(data, Path(folder))],
+            callbacks=[EpochRecorder(data, Path(folder))],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,

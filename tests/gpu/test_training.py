@@ -5,12 +5,14 @@ import pytest
 import torch
 from fake_cuda import fake_cuda
 from making import outputs_of
-from toy import training_task
+from toy import TABLES, toy_config, toy_data, training_task
 
 from thaw_core.hardware.devices import has_bfloat16
+from thaw_core.io.storage import StoredPath
 from thaw_core.settings.runs import RUNS
 from thaw_core.store import models
 from thaw_core.store.metadata import read_metadata
+from thaw_core.store.training import train_and_save
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.selection import ModelSelection
 from thaw_core.training.validation import Validation
@@ -18,34 +20,31 @@ from thaw_core.training.validation import Validation
 TRAINED = [name for name, run in RUNS.items() if run.is_trained and "shuffled" not in name]
 
 
-def first_gradient(task, team):
-    recipe = ModelSelection(task, team)
-    model = recipe.fitting(1).model
-    next(next(recipe.objective.epoch(model, 0, preference_weight=1))).backward()
-    team.add_gradients(model)
-    assert {each.device for each in model.parameters()} == {torch.device(team.device)}
+def first_gradient(run, context, **train):
+    selection = ModelSelection(toy_data(run), toy_config(run, dropout=0, **train), context)
+    model = selection.new_trainer(1).model
+    next(next(selection.objective.epoch_losses(model, 0, preference_weight=1))).backward()
+    context.add_gradients(model)
+    assert {each.device for each in model.parameters()} == {torch.device(context.device)}
     return torch.cat([each.grad.to_dense().ravel() for each in model.parameters()]).cpu()
 
 
 @pytest.mark.parametrize("negatives", ["in-batch", "uniform"])
 @pytest.mark.parametrize("run", TRAINED)
-def test_a_step_has_the_gradient_of_the_cpu(cuda, split, tmp_path, run, negatives):
+def test_a_step_has_the_gradient_of_the_cpu(cuda, run, negatives):
     """As one of two workers, so that the gradients are packed for sending."""
-    task = training_task(tmp_path, split, run, dropout=0, negatives=negatives)
     found, expected = (
-        first_gradient(task, DistributedContext(0, 2, device)) for device in (cuda, "cpu")
+        first_gradient(run, DistributedContext(0, 2, device), negatives=negatives)
+        for device in (cuda, "cpu")
     )
     assert expected.norm() > 0
     assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
 @pytest.mark.parametrize("run", ["sasrec-aug", "neumf-aug", "default"])
-def test_mixed_precision_keeps_the_gradients_direction(cuda, split, tmp_path, run):
+def test_mixed_precision_keeps_the_gradients_direction(cuda, run):
     exact, mixed = (
-        first_gradient(
-            training_task(tmp_path, split, run, dropout=0, precision=precision),
-            DistributedContext(device=cuda),
-        )
+        first_gradient(run, DistributedContext(device=cuda), precision=precision)
         for precision in ("float32", "mixed")
     )
     assert torch.cosine_similarity(exact, mixed, dim=0) > 0.98
@@ -53,13 +52,11 @@ def test_mixed_precision_keeps_the_gradients_direction(cuda, split, tmp_path, ru
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it needs the fake device")
-def test_a_gpu_without_bfloat16_trains_in_float32(split, tmp_path):
-    task = training_task(tmp_path, split, "sasrec-id", dropout=0, precision="mixed")
-    exact = first_gradient(
-        training_task(tmp_path, split, "sasrec-id", dropout=0), DistributedContext()
-    )
+def test_a_gpu_without_bfloat16_trains_in_float32():
+    exact = first_gradient("sasrec-id", DistributedContext())
     with fake_cuda(capability=(7, 5)):
-        torch.testing.assert_close(first_gradient(task, DistributedContext(device="cuda:0")), exact)
+        found = first_gradient("sasrec-id", DistributedContext(device="cuda:0"), precision="mixed")
+        torch.testing.assert_close(found, exact)
 
 
 @pytest.mark.parametrize("run", ["sasrec-content", "neumf-id", "default"])
@@ -67,23 +64,27 @@ def test_a_run_validates_and_encodes_as_on_the_cpu(cuda, split, tmp_path, run):
     scores = []
     for n, device in enumerate(["cpu", cuda]):
         task = training_task(tmp_path / str(n), split, run, dropout=0, preference_weights=[0.1])
-        (recipe := ModelSelection(task, DistributedContext(device=device))).train()
+        train_and_save(task, DistributedContext(device=device))
         scores.append(read_metadata(table := outputs_of(task)["model"]).choice.validation_ndcg)
     assert scores[1] == pytest.approx(scores[0], abs=0.02)
-    asked = Validation.read(split["moments"], recipe.catalog)
-    there, here = (models.load(run, table, recipe.catalog, device) for device in (cuda, "cpu"))
+    catalog = toy_data(run).catalog
+    validation = Validation(TABLES["moments"], catalog)
+    there, here = (models.load(run, table, catalog, device) for device in (cuda, "cpu"))
     np.testing.assert_allclose(there.item_vectors(), here.item_vectors(), atol=1e-5)
-    queries = (model.query_vectors(asked.users, asked.histories) for model in (there, here))
+    queries = (
+        model.query_vectors(validation.users, validation.histories) for model in (there, here)
+    )
     np.testing.assert_allclose(*queries, atol=1e-5)
 
 
-def test_training_resumes_from_a_checkpoint(cuda, split, tmp_path):
+def test_training_resumes_from_a_checkpoint(cuda, tmp_path):
     def weights_after(folder, *stops):
-        task = training_task(tmp_path / folder, split, "neumf-id", dropout=0)
+        data, config = toy_data("neumf-id"), toy_config("neumf-id", dropout=0)
+        context, checkpoints = DistributedContext(device=cuda), StoredPath.of(tmp_path / folder)
         for epochs in stops:
-            fitting = ModelSelection(task, DistributedContext(device=cuda)).fitting(0)
-            fitting.run(epochs, score=lambda: 0, report=started.append)
-        return fitting.best
+            trainer = ModelSelection(data, config, context, checkpoints).new_trainer(0)
+            trainer.fit(epochs, on_epoch_start=started.append)
+        return trainer.best
 
     started = []
     torch.testing.assert_close(weights_after("a", 1, 2), weights_after("b", 2), atol=2e-3, rtol=0)

@@ -11,6 +11,7 @@ from toy import toy_split, training_task
 from thaw_core.io import tables
 from thaw_core.settings import Resources
 from thaw_core.store.metadata import read_metadata
+from thaw_core.store.training import read_config, read_training_data, train_and_save
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.segments import SEGMENT_EVENTS
 from thaw_core.training.selection import ModelSelection
@@ -22,16 +23,19 @@ def test_two_workers_that_stream_through_ray_data_end_with_the_weights_of_one(en
     rows = tables.read(split["sequences"])
     keys = pa.array(np.abs(rows["key"].to_numpy()))
     split["sequences"] = stored(tmp_path / "sequences", rows.set_column(0, "key", keys))
-    alone, shared = (training_task(tmp_path / n, split, "neumf-aug", **settings) for n in "ab")
-    for task in (alone, shared):  # as if sequences were so long that they took three segments
-        task.params["max_history"] = SEGMENT_EVENTS // 70
-    assert ModelSelection(alone, DistributedContext()).objective.segments.count == 3
-    ModelSelection(alone, DistributedContext()).train()
+    # As if sequences were so long that they took three segments.
+    alone, shared = (
+        training_task(tmp_path / n, split, "neumf-aug", SEGMENT_EVENTS // 70, **settings)
+        for n in "ab"
+    )
+    selection = ModelSelection(read_training_data(alone), read_config(alone))
+    assert selection.objective.segments.count == 3
+    train_and_save(alone, DistributedContext())
     engines.run([shared.model_copy(update={"resources": Resources(train_workers=2)})], lambda: None)
     one, two = (
         load_file(
             Path(
-                task.outputs["model"],
+                task.outputs.model.path,
                 read_metadata(outputs_of(task)["model"]).files,
                 "weights.safetensors",
             )

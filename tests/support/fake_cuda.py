@@ -49,7 +49,7 @@ def _storage(tensor):
 
 
 class _DeviceRules(TorchFunctionMode):
-    """It is storage that is on the device, so views and `.data` follow by themselves."""
+    """Tracks which storages are on the fake device, so views and `.data` are on it too."""
 
     def __init__(self):
         super().__init__()
@@ -80,7 +80,7 @@ class _DeviceRules(TorchFunctionMode):
         return result
 
     def _check(self, name, args, operands):
-        """CUDA takes only scalars from the host, and indices into a tensor on the device."""
+        """Raise for an operand on the host, unless it is a scalar or an index, as CUDA does."""
         if name in _HOST_ONLY:
             raise TypeError(f"{name} needs a tensor on the host, and got one on {CUDA}")
         if name in ("__getitem__", "__setitem__") and self._holds(args[0]):
@@ -96,7 +96,7 @@ class _DeviceRules(TorchFunctionMode):
         if attribute == "grad" and any(self._holds(each) != is_there for each in _tensors(value)):
             raise RuntimeError("Expected a gradient to be on the same device as its tensor")
         result = function(tensor, *value)
-        return self._upload(result) if is_there else result  # autograd makes gradients unseen
+        return self._upload(result) if is_there else result  # autograd bypasses this mode
 
     def _transfer(self, name, tensor, args, kwargs):
         goes_there = self._holds(tensor) if name == "to" else name == "cuda"

@@ -2,10 +2,16 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 from making import at, make_task, stored
 
 from thaw_core.data.arrays import to_lists
+from thaw_core.data.catalog import Catalog
 from thaw_core.data.schemas import PREFERENCES, TIME
+from thaw_core.models.dataset import TrainingData
+from thaw_core.models.metadata import ModelConfig
+from thaw_core.settings import Train
+from thaw_core.settings.runs import RUNS
 from thaw_core.stages.specs.similarity import TuneTask
 from thaw_core.stages.specs.training import TrainTask
 
@@ -18,7 +24,8 @@ def topic(item):
     return item % len(TOPICS)
 
 
-def toy_split(folder, scale=1):
+def toy_tables(scale=1):
+    """The split's tables in memory, by name."""
     item_count, warm, user_count = ITEMS * scale, WARM * scale, USERS * scale
     rng, items = np.random.default_rng(0), np.arange(item_count)
     bought = [rng.permutation(items[topic(user) : warm : 4])[:9] for user in range(user_count)]
@@ -78,12 +85,34 @@ def toy_split(folder, scale=1):
         },
         "preferences": pa.Table.from_pylist(preferences, PREFERENCES),
     }
-    return {name: stored(folder / name, rows) for name, rows in made.items()}
+    return {name: pa.table(rows) for name, rows in made.items()}
 
 
-def training_task(folder, split, run, **train):
-    params = {"run": run, "train": TRAIN | train, "max_history": 8, "seed": 0}
-    judged = run == "default" or run.endswith(("aug", "shuffled"))
+def toy_split(folder, scale=1):
+    """The split as Delta tables in `folder`, by name."""
+    return {name: stored(folder / name, rows) for name, rows in toy_tables(scale).items()}
+
+
+TABLES = toy_tables()
+
+
+def toy_data(run, tables=TABLES):
+    """The `TrainingData` that the train stage would read for this run, but in memory."""
+    return TrainingData(
+        Catalog(tables["catalog"], tables["text_vectors"]),
+        ds.dataset(tables["sequences"]),
+        ds.dataset(tables["preferences"]) if RUNS[run].labels else None,
+        ds.dataset(tables["moments"]),
+    )
+
+
+def toy_config(run, choice=None, **train):
+    return ModelConfig(run, Train(**TRAIN | train), max_history=8, choice=choice)
+
+
+def training_task(folder, split, run, max_history=8, **train):
+    params = {"run": run, "train": TRAIN | train, "max_history": max_history, "seed": 0}
+    judged = RUNS[run].labels is not None
     inputs = {name: table for name, table in split.items() if judged or name != "preferences"}
     return make_task(folder, TrainTask, params, inputs)
 

@@ -1,7 +1,7 @@
 """Adam whose step costs in proportion to the rows in the batch, not to the embedding tables.
 
 In dense Adam, a row with no gradient keeps moving by its momentum. Those momentum-only updates
-form a geometric series, which `LazyAdam` adds at once when the row is next read or last_step. So the
+form a geometric series, which `LazyAdam` adds at once when the row is next read or updated. So the
 weights are dense Adam's, except for how epsilon enters the series. torch's SparseAdam drops these
 updates, and so learns different weights.
 """

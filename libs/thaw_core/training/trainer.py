@@ -46,7 +46,7 @@ class Trainer:
 
     @property
     def best_epoch(self) -> int:
-        """The best epoch, counted from 1. Ties go to the latest, so without scores it is the last."""
+        """The best epoch, counted from 1. Ties go to the latest, so a refit keeps its last."""
         return max(range(len(self.scores)), key=lambda n: (self.scores[n], n), default=-1) + 1
 
     def fit(

@@ -1,0 +1,43 @@
+"""A train task, from its input tables to its stored model."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from making import outputs_of
+from safetensors.numpy import load_file
+from toy import training_task
+
+from thaw_core.models.metadata import Hyperparameters
+from thaw_core.store.metadata import read_metadata
+from thaw_core.store.training import read_config, train_and_save
+from thaw_core.training.distributed import DistributedContext
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+
+
+def train(task):
+    train_and_save(task, DistributedContext())
+    assert task.is_done()
+    metadata = read_metadata(outputs_of(task)["model"])
+    return metadata, load_file(Path(task.outputs.model.path, metadata.files, "weights.safetensors"))
+
+
+def test_a_refit_follows_what_validation_chose(split, tmp_path):
+    validated = training_task(tmp_path / "a", split, "default", epochs=1)
+    metadata, weights = train(validated)
+    assert [trial.preference_weight for trial in metadata.trials] == [0, 0.1]
+    assert metadata.choice == max(metadata.trials, key=lambda trial: trial.validation_ndcg)
+    # Its own settings would give other weights.
+    inputs = split | {"chosen": outputs_of(validated)["model"]}
+    refit = training_task(tmp_path / "b", inputs, "default", epochs=2, preference_weights=[5])
+    refitted, refitted_weights = train(refit)
+    assert (refitted.choice, refitted.trials) == (metadata.choice, [])
+    np.testing.assert_equal(refitted_weights, weights)
+
+
+def test_a_choice_in_the_params_reaches_the_model(split, tmp_path):
+    task = training_task(tmp_path, split, "sasrec-id")
+    choice = Hyperparameters(epochs=1, preference_weight=0)
+    task = task.model_copy(update={"params": task.params.model_copy(update={"choice": choice})})
+    assert read_config(task).choice == choice
