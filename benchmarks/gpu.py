@@ -20,11 +20,10 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 
 from random_models import save_encoder, save_judge
-from toy import toy_config, toy_data, toy_tables, toy_split
+from toy import toy_config, toy_data, toy_tables
 
 from thaw_core.data.catalog import item_texts
 from thaw_core.hardware.devices import has_bfloat16
-from thaw_core.io import tables
 from thaw_core.llm.backends.base import Prompt, start_backend
 from thaw_core.settings import Backbone, Judge, Resources, Train, Tune
 from thaw_core.similarity.tuning.tuner import Tuner
@@ -59,8 +58,8 @@ def training(tables: dict, run: str, train: dict, device: str, precision: str) -
     return Work(lambda n: trainer.fit(n + 1), int(catalog.column("events").sum()), result)
 
 
-def tuning(split: dict, model: str, method: str, device: str) -> Work:
-    texts, context = item_texts(tables.read(split["catalog"])), DistributedContext(device=device)
+def tuning(tables: dict, model: str, method: str, device: str) -> Work:
+    texts, context = item_texts(tables["catalog"]), DistributedContext(device=device)
     tuner = Tuner(texts, method, Backbone(model=model), Tune(), context=context)
     rows = np.arange(tuner.settings.batch_texts)
 
@@ -110,9 +109,9 @@ def compare(
 def measure(
     folder: Path, scale: int, train: dict, encoder_sizes: dict, judge_sizes: dict
 ) -> Iterator[str]:
-    split = toy_split(folder / "split", scale)
+    tables = toy_tables(scale)
     for run in ("sasrec-id", "default"):
-        start = partial(training, toy_tables(scale), run, train)
+        start = partial(training, tables, run, train)
         variants = {
             "CPU": partial(start, "cpu", "float32"),
             "GPU": partial(start, CUDA, "float32"),
@@ -121,7 +120,7 @@ def measure(
         yield from compare(f"train {run}", "events", 2, variants)
     encoder = save_encoder(folder / "encoder", **encoder_sizes)
     for method in ("ct", "varct"):
-        start = partial(tuning, split, encoder, method)
+        start = partial(tuning, tables, encoder, method)
         variants = {"CPU": partial(start, "cpu"), "GPU": partial(start, CUDA)}
         yield from compare(f"tune {method}", "texts", 8, variants)
     half = "bfloat16" if has_bfloat16(CUDA) else "float16"

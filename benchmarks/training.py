@@ -21,9 +21,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from thaw_core.io.storage import StoredPath
-from thaw_core.models.dataset import TrainingData
-from thaw_core.models.metadata import ModelConfig
 from threadpoolctl import threadpool_limits
 
 import thaw
@@ -34,12 +31,13 @@ from thaw_core.data.ragged import Ragged
 from thaw_core.data.seen import MOMENT_ORDER, SeenSoFar
 from thaw_core.evaluation.metrics import ranks_in
 from thaw_core.io import tables
+from thaw_core.io.storage import StoredPath
 from thaw_core.io.tables import Snapshot
+from thaw_core.models.dataset import TrainingData
+from thaw_core.models.metadata import ModelConfig
 from thaw_core.ranking.scorers import DotProduct
 from thaw_core.ranking.topk import Ranker
 from thaw_core.settings import LIST_LENGTH, Split, Train
-from thaw_core.stages.task import Task
-from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.selection import ModelSelection
 from thaw_core.training.validation import Validation
 
@@ -114,7 +112,10 @@ def peer_curve(split: dict[str, Snapshot], evaluator: Evaluator, settings: dict)
         tuned = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
         subprocess.run(command, check=True, env=os.environ | tuned | {"PYTHONWARNINGS": "ignore"})
         return [
-            (float(at["seconds"]), evaluator.warm_recall(at["items"], at["queries"], ~at["is_known"]))
+            (
+                float(at["seconds"]),
+                evaluator.warm_recall(at["items"], at["queries"], ~at["is_known"]),
+            )
             for at in map(np.load, sorted(Path(temp).glob("???.npz")))
         ]
 
@@ -129,7 +130,9 @@ def thaw_curve(split: dict[str, Snapshot], evaluator: Evaluator, train: Train) -
             started = time.process_time()
             trainer.fit(epoch)
             seconds += time.process_time() - started
-            queries, items = selection.recommender(trainer).encode(evaluator.validation.users, evaluator.validation.histories)
+            queries, items = selection.recommender(trainer).encode(
+                evaluator.validation.users, evaluator.validation.histories
+            )
             yield seconds, evaluator.warm_recall(items, queries, evaluator.catalog.is_cold)
 
 

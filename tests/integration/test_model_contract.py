@@ -1,6 +1,8 @@
 """The contract that every run's model keeps, after it is trained, saved and loaded."""
 
+import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -131,3 +133,13 @@ def test_a_blended_run_can_be_loaded_without_its_blend(split, tmp_path):
     bare = load(blended=False).item_vectors()
     assert bare.shape == (ITEMS, 16)
     np.testing.assert_array_equal(bare, load().signals.item_vectors()["backbone"])
+
+
+def test_the_example_in_the_docs_learns_each_users_topic():
+    page = (Path(__file__).parents[2] / "docs/models.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert len([line for line in example.splitlines() if line]) <= 10
+    exec(example, names := {})
+    scores = names["scores"][0]
+    assert scores.shape == (100,)
+    assert (np.argsort(-scores)[:10] % 4 == 1).all()

@@ -19,7 +19,6 @@ import thaw
 from thaw.runtime import leases, session
 from thaw.runtime.workspace import Workspace
 from thaw.serving import release, retention
-from thaw_core.data.catalog import Catalog
 from thaw_core.errors import InputError, StageError
 from thaw_core.io import sources, tables
 from thaw_core.io.storage import StoredPath
@@ -27,6 +26,7 @@ from thaw_core.settings import Ingest
 from thaw_core.stages.parts import Parts
 from thaw_core.stages.tables import CountsTable
 from thaw_core.store import models
+from thaw_core.store.training import read_config, read_training_data, train_and_save
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.selection import ModelSelection
 
@@ -70,9 +70,11 @@ def test_a_model_and_its_checkpoint_come_back_as_they_do_from_a_disk(folder, tmp
     split, vectors = toy_split(tmp_path / "split"), []
     for place in (tmp_path, folder):
         task = training_task(place, split, "sasrec-id", epochs=1)
-        ModelSelection(task, DistributedContext()).train()
-        assert len(ModelSelection(task, DistributedContext()).fitting(0.0).scores) == 1
-        model = models.load("sasrec-id", outputs_of(task)["model"], Catalog.read(task))
+        train_and_save(task, DistributedContext())
+        data, checkpoints = read_training_data(task), task.in_scratch("checkpoints")
+        selection = ModelSelection(data, read_config(task), checkpoints=checkpoints)
+        assert len(selection.new_trainer(0.0).scores) == 1
+        model = models.load("sasrec-id", outputs_of(task)["model"], data.catalog)
         vectors.append(model.item_vectors().tolist())
     assert vectors[0] == vectors[1]
 

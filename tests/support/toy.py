@@ -12,7 +12,6 @@ from thaw_core.models.dataset import TrainingData
 from thaw_core.models.metadata import ModelConfig
 from thaw_core.settings import Train
 from thaw_core.settings.runs import RUNS
-from thaw_core.stages.specs.similarity import TuneTask
 from thaw_core.stages.specs.training import TrainTask
 
 TOPICS = ("coffee", "tent", "puppy", "paint")
@@ -88,9 +87,9 @@ def toy_tables(scale=1):
     return {name: pa.table(rows) for name, rows in made.items()}
 
 
-def toy_split(folder, scale=1):
+def toy_split(folder):
     """The split as Delta tables in `folder`, by name."""
-    return {name: stored(folder / name, rows) for name, rows in toy_tables(scale).items()}
+    return {name: stored(folder / name, rows) for name, rows in toy_tables().items()}
 
 
 TABLES = toy_tables()
@@ -115,8 +114,3 @@ def training_task(folder, split, run, max_history=8, **train):
     judged = RUNS[run].labels is not None
     inputs = {name: table for name, table in split.items() if judged or name != "preferences"}
     return make_task(folder, TrainTask, params, inputs)
-
-
-def tuning_task(folder, split, model, method, **tune):
-    params = {"method": method, "backbone": {"model": model}, "tune": tune, "seed": 0}
-    return make_task(folder, TuneTask, params, {"items": split["catalog"]})

@@ -1,8 +1,5 @@
 """The backbones, the item encoders and the title signal."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -110,16 +107,6 @@ def test_dropout_drops_its_share_and_keeps_the_mean(rate):
     dropped = dropout(torch.ones(333, 301), rate)
     assert (dropped == 0).float().mean() == pytest.approx(rate, abs=0.005)
     assert dropped.mean() == pytest.approx(1, abs=0.01)
-
-
-def test_the_example_in_the_docs_learns_each_users_topic():
-    page = (Path(__file__).parents[4] / "docs/models.md").read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len([line for line in example.splitlines() if line]) <= 10
-    exec(example, names := {})
-    scores = names["scores"][0]
-    assert scores.shape == (100,)
-    assert (np.argsort(-scores)[:10] % 4 == 1).all()
 
 
 def test_arrays_become_sequences_that_hold_each_event_once_with_the_one_before_it():
