@@ -1,14 +1,14 @@
-"""The Spark driver."""
+"""The Spark driver process. `thaw_core.stages.driver` describes how it is called."""
 
 from pyspark import SparkContext
 
 from thaw_core.stages import driver
 from thaw_core.stages.task import Task
-from thaw_jobs.session import prepare, session
+from thaw_jobs.session import get_session, prepare
 
 
 def run(tasks: list[Task]) -> None:
-    spark = session()
+    spark = get_session()
     for task in tasks:
         prepare(spark, task)
         try:
@@ -18,6 +18,7 @@ def run(tasks: list[Task]) -> None:
 
 
 def stop() -> None:
+    """Stop Spark, which releases a cluster's executors."""
     if context := SparkContext._active_spark_context:
         context.stop()
 
