@@ -85,7 +85,7 @@ class OperatingPoint:
     chosen_by: str
 
     def row(self) -> dict[str, object]:
-        boost = {"offset": self.boost.offset, "cap": self.boost.cap}
+        boost: dict[str, object] = {"offset": self.boost.offset, "cap": self.boost.cap}
         return {"run": self.run, "level": self.level, "chosen_by": self.chosen_by} | boost
 
 

@@ -112,9 +112,10 @@ def _add_evaluation(
     settings, runs = builder.settings, builder.runs
     validated, served = (basis, None) if isinstance(basis, Evaluation) else (None, basis)
     preferences = builder.add_judge(folder, data, split, audit) if audit else None
+    chosen = validated.models if validated else {}
     models = {
         name: builder.add_train(
-            folder, name, data, split, preferences, validated and validated.models[name]
+            folder, name, data, split, preferences, chosen.get(name)
         )
         for name, run in runs.items()
         if run.is_trained

@@ -97,7 +97,7 @@ def _gaps(comparisons: pd.DataFrame, verdict: Verdict, k: int) -> dict[str, Any]
 
 
 def _trials(ranker: RankerParameters | None, k: int) -> dict[str, Any] | None:
-    """A run's exposure policy, and the known items' recall on validation with and without trials."""
+    """A run's exposure policy, and known items' validation recall without and with its trials."""
     if ranker is None or not RUNS[ranker.run].blended:
         return None
     points = [point for point in ranker.curve if not point.policy.is_limited]

@@ -112,7 +112,7 @@ class NightlyRanker:
         least = np.partition(sure, -count)[-count] if count <= len(sure) else -np.inf
         is_kept = (bias >= least) & (launches <= batch.times.max())
         for _, values in parts:
-            is_kept[values.indices] = True
+            is_kept[sparse.csr_array(values).indices] = True
         columns = np.flatnonzero(is_kept).astype(np.int32)
         total = np.tile(self.bias[columns], (len(batch), 1))
         for weight, values in parts:

@@ -26,9 +26,9 @@ class ModelTables:
     calibration: Snapshot | None = None
 
     def features(self, catalog: Catalog) -> ItemFeatures:
-        vectors = self.item_vectors and to_matrix(
-            tables.read(self.item_vectors).sort_by("item")["vector"]
-        )
+        vectors = None
+        if self.item_vectors:
+            vectors = to_matrix(tables.read(self.item_vectors).sort_by("item")["vector"])
         return ItemFeatures(
             catalog, vectors, tables.read(self.calibration) if self.calibration else None
         )

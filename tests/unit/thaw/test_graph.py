@@ -7,10 +7,10 @@ from deltalake import DeltaTable
 from folders import age, maintain
 
 import thaw
-from thaw.pipelines.builder import audit_plan
+from thaw.pipelines.backtest import audit_plan
 from thaw.runtime.workspace import Workspace
 
-AFTER_TRAINING = {"encode", "rank", "evaluate", "report"}
+AFTER_TRAINING = {"encode", "rank", "ranker", "replay", "evaluate", "report"}
 
 
 def stages(labels):
@@ -18,7 +18,7 @@ def stages(labels):
 
 
 def test_the_same_command_again_runs_nothing_even_from_a_moved_folder(walk, tmp_path):
-    assert len(walk()) == 25
+    assert len(walk()) == 36
     assert walk() == []
     shutil.move(tmp_path / "out", tmp_path / "moved")
     assert set(thaw.status(tmp_path / "moved")["state"]) == {"done"}
@@ -30,7 +30,9 @@ def test_the_same_command_again_runs_nothing_even_from_a_moved_folder(walk, tmp_
         ({"train.learning_rate": 0.1}, {"train"} | AFTER_TRAINING),
         ({"judge.revision": "other"}, {"audit", "judge", "train"} | AFTER_TRAINING),
         ({"embed.model": "other"}, {"embed", "audit", "judge", "train"} | AFTER_TRAINING),
-        ({"exposure.share": 0.3}, {"evaluate", "report"}),
+        ({"exposure.share": 0.3}, {"replay", "evaluate", "report"}),
+        ({"replay.every": "1w"}, {"statistics", "ranker", "replay", "evaluate", "report"}),
+        ({"serving.k": 20}, {"replay", "evaluate", "report"}),
         ({"runs": ["popular", "default"]}, AFTER_TRAINING),
         ({"resources.partitions": 7, "resources.server_requests": 2}, set()),
     ],
@@ -58,7 +60,7 @@ def test_a_deleted_table_or_report_is_made_again(walk, tmp_path):
     (tmp_path / "out/report.html").unlink()
     assert walk() == ["report"]
     shutil.rmtree(tmp_path / "out/tables/runs/default/shortlists")
-    assert walk() == ["rank default", "evaluate", "report"]
+    assert walk() == ["rank default", "evaluate", "evaluate replay", "report"]
 
 
 def test_until_stops_there_and_the_next_command_goes_on(walk):
@@ -138,7 +140,7 @@ def test_deltas_own_upkeep_makes_nothing_stale_but_a_change_of_rows_does(walk, t
     assert len(thaw.Results(tmp_path / "out").metrics) == 1
     assert walk() == []
     DeltaTable(tmp_path / "out/tables/metrics").delete()
-    assert walk() == ["evaluate", "report"]
+    assert walk() == ["evaluate", "evaluate replay", "report"]
 
 
 def test_a_step_never_runs_without_one_of_its_inputs(walk, tmp_path):

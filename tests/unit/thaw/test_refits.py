@@ -15,9 +15,7 @@ def fit_of(**more):
     settings = settings_from(FIRST | more)
     times = dict.fromkeys(["fitted_at", "last_event"], at(0))
     run = settings.runs[0]
-    return ServingModel(
-        run=run, settings=settings, embed=settings.embed, targets=None, curve=[], **times
-    )
+    return ServingModel(run=run, settings=settings, embed=settings.embed, targets=None, **times)
 
 
 def refit(fit, **given):

@@ -1,6 +1,7 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from thaw_core.ranking.recommendations import serving_boost
 
 from thaw_core.ranking.exposure import (
     Boost,
@@ -84,12 +85,10 @@ def test_a_curve_without_cold_items_or_warm_queries_chooses_nothing(curve):
     assert choose_level(curve, Exposure()) is None
 
 
-@pytest.mark.parametrize(("new_items", "share"), [(1, 0.025), (4, 0.1), (10, 0.2)])
-def test_a_few_new_items_are_not_pushed_into_every_served_list(new_items, share):
-    rng, items = np.random.default_rng(0), np.arange(100 + new_items, dtype=np.int32)
-    scores = rng.normal(size=(400, len(items))).astype(np.float32)
-    scores[:, 100:] -= 1
-    tops = top_k_of(scores[:, :100], items[:100], 10), top_k_of(scores[:, 100:], items[100:], 10)
-    _, is_new = ExposureReranker(*tops).lists(serving_boost(0.2, new_items, tops))
-    # The reach is found under a lower cap than the lists have, so it is met only roughly.
-    assert is_new.mean() == pytest.approx(share, rel=0.1)
+def test_a_boost_that_keeps_what_is_earned_never_holds_cold_items_back():
+    warm, cold = shortlists(cold_items=3000)
+    reranker, boost = ExposureReranker(warm, cold), boost_for(0.1, warm, cold)
+    assert reranker.lists(boost)[1].mean() == pytest.approx(0.1, abs=1e-3)
+    kept = reranker.lists(replace(boost, keeps_earned=True))
+    assert (kept[0] == reranker.lists(Boost())[0]).all()
+    assert kept[1].mean() > 0.85
