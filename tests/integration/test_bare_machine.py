@@ -49,7 +49,8 @@ def test_doctor_fails_where_nvidia_smi_shows_a_gpu_and_torch_cannot_start_cuda(
     assert settings_from({}).profile == "cpu"
 
 
-def test_a_ray_dashboard_that_does_not_answer_is_refused():
+def test_a_ray_dashboard_that_does_not_answer_is_refused(monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "made-up")  # or Ray's client gives up before it asks
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         resources = Resources(ray_address=f"http://127.0.0.1:{silent.getsockname()[1]}")
