@@ -277,11 +277,12 @@ def crowd(
 def _print_backtest(results: "Results", until: str | None, heading: str) -> None:
     from thaw.console import printing
 
-    if until == "validate":
-        printing.metrics(results.table("validation/metrics"), f"{heading}, validation")
-    elif until in (None, "evaluate", "report"):
-        printing.metrics(results.metrics, heading)
+    if until in ("validate", "evaluate", "report", None):
+        folder, period = ("validation/", ", validation") if until == "validate" else ("", "")
+        printing.metrics(results.table(f"{folder}metrics"), f"{heading}{period}")
+        printing.metrics(results.table(f"{folder}replay_metrics"), f"{heading}{period}, replayed")
     if until in (None, "report"):
+        print(results.table("verdict")["verdict"].item())
         print(f"The report is {results.report}")
     print(f"To list the tables: thaw status {shlex.quote(str(results.path))}")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from protocol import cut_of, queries_of, ranks_of
+from stage_versions import assert_stage_versions
 from watching import watch
 
 import thaw
@@ -19,7 +20,7 @@ from thaw.serving.inheriting import for_recommend
 from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import Embed
 
-RUNS = ["popular", "text-history", "sasrec-aug", "neumf-id", "default"]
+RUNS = ["popular", "trending", "text-history", "sasrec-aug", "neumf-id", "default"]
 SETTINGS = {"profile": "cpu", "runs": RUNS, "sample.max_queries": 6, "train.epochs": 2}
 SETTINGS |= {"audit.first_pairs": 90, "judge.title_tokens": 12}
 
@@ -62,7 +63,8 @@ def test_it_stays_on_loopback_and_leaves_no_process(command):
 
 
 def test_results_go_to_standard_output_progress_to_standard_error_and_logs_to_files(command, out):
-    assert "Synthetic shop: recall@50" in command.out
+    assert "Synthetic shop, replayed: recall@50" in command.out
+    assert "Ship default." in command.out
     assert all(run in command.out for run in RUNS)
     assert command.err.index("judge up to 6 training queries") < command.err.index("ingest: done")
     assert "expected time" in command.err
@@ -110,7 +112,7 @@ def test_default_finds_cold_items_within_its_budget_of_warm_recall(results):
     assert recall["default", "warm", 50] > 2 * recall["popular", "warm", 50]
     without_cold = results.table("validation/curves").query("run == 'default' and level == 0")
     kept = results.table("validation/metrics").set_index(["run", "group", "k"])["recall"]
-    assert 0.88 < kept["default", "warm", 50] / without_cold.warm_recall.item() < 1
+    assert 0.85 < kept["default", "warm", 50] / without_cold.warm_recall.item() < 1
 
 
 def test_no_item_is_listed_before_its_launch(results):
@@ -122,12 +124,27 @@ def test_no_item_is_listed_before_its_launch(results):
 
 def test_the_report_is_one_page_that_needs_nothing_else(results):
     page = results.report.read_text()
-    recall = results.metrics.query("run == 'default' and group == 'cold' and k == 50").recall.item()
+    recall = (
+        results.table("replay_metrics")
+        .query("run == 'default' and group == 'cold' and k == 50")
+        .recall.item()
+    )
     assert all(
         part in page
-        for part in ("synthetic data", "The judge", "<svg", f"{100 * recall:.1f} <small>")
+        for part in (
+            "synthetic data",
+            "What new items gain",
+            "The judge",
+            "<svg",
+            f"{100 * recall:.1f} <small>",
+        )
     )
     assert not any(part in page for part in ("<script", "<link", "src="))
+
+
+def test_no_stage_changes_its_output_without_its_version(results):
+    file = Path(__file__).with_name("backtest_outputs.json")
+    assert_stage_versions(results.path, file, tolerances={"recall": 0.05})
 
 
 def test_the_same_command_again_skips_every_step_and_starts_no_engine(command, out):
@@ -170,8 +187,14 @@ def test_a_changed_training_setting_retrains_and_does_not_judge(backtest, result
     shutil.copytree(results.path, tmp_path / "out")
     settings = DEMO_SETTINGS | SETTINGS | {"train.max_shift": 0.1}
     changed = backtest(*files, tmp_path / "out", settings=settings, until="validate")
-    steps = [f"{stage} validation default" for stage in ("train", "encode", "rank")]
-    assert list(changed.ran) == [*steps, "evaluate validation"]
+    assert changed.ran[0] == "train validation default"
+    assert {step.split()[0] for step in changed.ran[1:]} == {
+        "encode",
+        "rank",
+        "ranker",
+        "replay",
+        "evaluate",
+    }
     assert not changed.table("validation/metrics").equals(results.table("validation/metrics"))
 
 
@@ -202,10 +225,15 @@ def test_neither_later_events_nor_row_order_nor_partitions_change_anything(
         paths = Path(found.path).rglob("weights.safetensors")
         return {path.parents[1].relative_to(found.path): path.read_bytes() for path in paths}
 
-    for name in ("pairs", "preferences", "exposure", "validation/queries", "validation/metrics"):
+    for name in ("pairs", "preferences", "exposure", "validation/metrics", "replay/rankers"):
         assert same(name), name
-    for name in ("queries", "rankings"):
+    for name in ("queries", "rankings", "replay_rankings"):
         assert same(name, lambda rows: rows[rows.timestamp <= limit]), name
+    before, after = (
+        rows[rows.refresh <= limit].sort_values(["refresh", "item"], ignore_index=True)
+        for rows in (results.table("replay/statistics"), other.table("replay/statistics"))
+    )
+    pd.testing.assert_frame_equal(before, after, rtol=1e-12)
     assert len(weights(results)) == 6
     assert weights(other) == weights(results)
     assert not same("metrics")

@@ -12,14 +12,14 @@ import pytest
 from folders import age, assert_readers_agree, files_of, maintain, released
 
 import thaw
-from thaw.serving import release
 from thaw.serving.manifest import PUBLIC
+from thaw.stages import release
 
 OPENING = date(2024, 1, 1)
 KINDS = ["Dog Leash", "Dog Bed", "Coffee Mug", "Coffee Grinder", "Camp Stove", "Camp Chair"]
 KILLED_REFRESH = """
 import os, signal, sys, thaw
-from thaw_core.tables import Copy
+from thaw_core.io.tables import Copy
 
 commit, left = Copy.commit, int(sys.argv[1])
 

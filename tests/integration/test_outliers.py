@@ -1,14 +1,17 @@
 """Bots, wrong clocks and bestsellers, and how a log follows on from the one before it."""
 
 import random
+from datetime import timedelta
 
 import pyarrow as pa
 import pytest
 from making import at, rows_of, stored
 
-from thaw_core.data.schemas import TIME
+from thaw_core.data.schemas import HIDDEN, ITEMS, TIME
 from thaw_core.errors import InputError
 from thaw_core.io import tables
+from thaw_core.stages.specs.preparing import ContinuityTask, SplitTask
+from thaw_core.stages.specs.ranking import AudienceTask
 
 DAY = 86400
 NOW = at(400 * DAY)
@@ -32,63 +35,49 @@ def log_of(events):
 
 def inputs_of(folder, events, guests=()):
     log, ids = log_of(events), [f"i{n}" for n in range(200)] + ["hit", "unsold"]
-    items = {"item_id": ids, "title": ids, "launched_at": pa.nulls(len(ids), TIME)}
-    items |= dict.fromkeys(["is_listed", "is_available"], [True] * len(ids))
-    items["first_seen"] = pa.array([END] * len(ids), TIME)
-    made = {"interactions": log, "items": items, "hidden": log.select(range(3)).slice(0, 0)}
+    same = {"is_listed": True, "is_available": True, "first_seen": END}
+    items = pa.Table.from_pylist([{"item_id": name, "title": name} | same for name in ids], ITEMS)
+    made = {"interactions": log, "items": items, "hidden": HIDDEN.empty_table()}
     made["guest_events"] = (log_of(guests) if guests else log.slice(0, 0)).drop_columns("user_id")
     return {name: stored(folder / name, rows) for name, rows in made.items()}
 
 
+AUDIENCE = {"split": {}, "every": timedelta(1), "with_neighbours": True, "seed": 0, "now": NOW}
+
+
 @pytest.fixture(scope="module")
-def audience(stage, tmp_path_factory):
+def statistics(stage, tmp_path_factory):
     def run(more, guests=()):
         inputs = inputs_of(tmp_path_factory.mktemp("log"), USUAL + more, guests)
-        params = {"serving": {}, "split": {}, "seed": 0, "now": NOW.isoformat()}
-        found = stage("audience", params, inputs, "catalog moments strangers")
-        catalog, moments = (tables.read(found[name]).to_pandas() for name in ("catalog", "moments"))
-        return catalog.set_index("item_id").sort_index(), set(moments.user_id[moments.is_probe])
+        found = stage(AudienceTask, AUDIENCE, inputs)
+        catalog, rows = (tables.read(found[name]).to_pandas() for name in ("catalog", "statistics"))
+        return rows.merge(catalog[["item", "item_id"]]).set_index("item_id").sort_index()
 
     return run
 
 
-@pytest.fixture(scope="module")
-def usual(audience):
-    return audience([])[0]
-
-
-def assert_recency_is_as_usual(catalog, usual, but):
-    found, expected = (rows.recent_events.drop(but).nlargest(20) for rows in (catalog, usual))
-    assert len(found.index.intersection(expected.index)) >= 19
-    assert found.sum() == pytest.approx(expected.sum(), rel=0.15)
-
-
-def test_a_bot_has_one_vote_and_wrong_clocks_age_nothing(audience, usual):
-    bot = [("bot", "unsold", at(100 * DAY - n)) for n in range(500)]
+def test_a_bot_has_one_vote_and_neither_wrong_clocks_nor_a_bestseller_age_the_rest(statistics):
+    bot = [
+        ("bot", item, at(100 * DAY - 2 * n - (item == "hit") - 1))
+        for n in range(500)
+        for item in ("unsold", "hit")
+    ]
     clocks = [(f"u{n}", "hit", at(84_000 * DAY)) for n in range(8)] + [("u9", "hit", at(150 * DAY))]
-    catalog, _ = audience(bot + clocks)
-    assert catalog.loc["unsold", ["events", "users", "is_cold"]].tolist() == [500, 1, True]
-    assert catalog.recent_events["unsold"] <= 1
-    assert_recency_is_as_usual(catalog, usual, but=["hit", "unsold"])
-
-
-def test_a_bestsellers_crowd_sets_neither_recency_nor_exposure(audience, usual):
-    crowd = [(f"c{n}", "hit", at(100 * DAY - n)) for n in range(1000)]
-    crowd += [(f"c{n}", f"i{n}", at(50 * DAY)) for n in range(30)]
-    twins = [(f"twin{n}", "i0", at(n * DAY)) for n in range(40)]
-    catalog, probes = audience(crowd + twins, guests=[("", "unsold", END)] * 10)
-    assert probes == {user for user, *_ in USUAL} | {"twin0"}
-    assert_recency_is_as_usual(catalog, usual, but=["hit", "unsold", "i0"])
-    assert catalog.loc["unsold", ["events", "users", "is_cold"]].tolist() == [10, 10, False]
+    crowd = [(f"c{n}", "hit", at(100 * DAY - n - 1)) for n in range(1000)]
+    usual, found = statistics([]), statistics(bot + clocks + crowd, guests=[("", "hit", END)] * 10)
+    assert set(found.as_of) == set(usual.as_of) == {at(100 * DAY)}
+    assert found.users[["unsold", "hit"]].tolist() == [1, 1 + 9 + 1000 + 10]
+    assert found.weights["unsold"].tolist() == pytest.approx([1], abs=0.01)
+    assert found.sales_2d[usual.index].tolist() == pytest.approx(usual.sales_2d.tolist())
 
 
 def test_where_repeats_are_allowed_a_return_is_left_out_until_it_is_bought_again(stage, tmp_path):
     bought = [("u", item, at(1)) for item in ("i0", "i1", "i2")] + [("u", "i1", at(3))]
     returns = log_of([("u", "i0", at(2)), ("u", "i1", at(2))]).select(range(3))
     hidden = stored(tmp_path / "returns", returns.append_column("is_return", [[True, True]]))
-    params = {"serving": {}, "split": {"allow_repeats": True}, "seed": 0, "now": NOW.isoformat()}
+    params = AUDIENCE | {"split": {"allow_repeats": True}}
     inputs = inputs_of(tmp_path, bought) | {"hidden": hidden}
-    found = stage("audience", params, inputs, "catalog moments strangers")
+    found = stage(AudienceTask, params, inputs)
     ids, ((seen,),) = (
         dict(rows_of(found["catalog"], "item", "item_id")),
         rows_of(found["moments"], "newly_seen"),
@@ -101,8 +90,8 @@ def test_a_fit_learns_little_from_a_bot_and_is_not_aged_by_a_wrong_clock(stage, 
     inputs = inputs_of(
         tmp_path, [*USUAL, *bot, ("u0", "i0", at(84_000 * DAY))], [("", "unsold", END)]
     )
-    params = {"split": {}, "seed": 0, "is_final": True}
-    found = stage("split", params, inputs, "catalog sequences queries non_queries moments counts")
+    params = {"split": {}, "seed": 0, "kind": "final"}
+    found = stage(SplitTask, params, inputs)
     sequences = tables.read(found["sequences"]).to_pandas().explode(["items", "ages"])
     catalog = tables.read(found["catalog"]).to_pandas().set_index("item")
     assert (sequences.user_id == "bot").sum() == 5
@@ -117,8 +106,8 @@ def test_neither_a_bot_nor_a_bestseller_takes_over_the_validation_of_a_fit(stage
     crowd = [(f"c{n}", "hit", at(100 * DAY - n)) for n in range(1000)]
     inputs = inputs_of(tmp_path, USUAL + bot + crowd)
     inputs["served"] = stored(tmp_path / "served", {"name": ["cut"], "value": [101 * DAY * 10**6]})
-    params = {"split": {"allow_repeats": True}, "seed": 0, "is_serving": True}
-    found = stage("split", params, inputs, "catalog sequences queries non_queries moments counts")
+    params = {"split": {"allow_repeats": True}, "seed": 0, "kind": "serving validation"}
+    found = stage(SplitTask, params, inputs)
     assert tables.read_counts(found["counts"])["cut"] / 10**6 / DAY == pytest.approx(70, abs=3)
     assert rows_of(found["queries"], "user_id").count(("bot",)) == 5
 
@@ -128,7 +117,7 @@ def continuity(stage, tmp_path):
     def run(earlier, events, log):
         inputs = {"earlier": earlier, "interactions": events}
         inputs = {name: stored(tmp_path / name, log_of(rows)) for name, rows in inputs.items()}
-        found = stage("continuity", {"log": log, "now": NOW.isoformat()}, inputs, "continuity")
+        found = stage(ContinuityTask, {"log": log, "now": NOW}, inputs)
         return tables.read_counts(found["continuity"])
 
     return run

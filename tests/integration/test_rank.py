@@ -2,12 +2,15 @@
 
 import numpy as np
 import pyarrow as pa
-from making import at, make_task, outputs_of, rows_of, stored
+from making import at, latest, rows_of, stored
 
 from thaw_core.data.arrays import to_lists
-from thaw_core.data.schemas import ITEM_VECTORS, QUERY_VECTORS, SCORER, SHORTLISTS, TIME
-from thaw_core.io import tables
+from thaw_core.data.schemas import QUERY_VECTORS, SCORER, SHORTLISTS, TIME
+from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Resources
+from thaw_core.stages.parts import Parts
+from thaw_core.stages.specs.ranking import RankTask
+from thaw_core.stages.tables import ItemVectorsTable
 
 ITEMS, USERS = 6000, 40
 
@@ -18,8 +21,9 @@ def test_blocks_give_the_lists_of_a_broadcast_and_of_a_full_sort(stage, tmp_path
     users = rng.normal(size=(USERS, 8)).astype(np.float32)
     best = np.argsort(-(users.astype(float) @ items.T).astype(np.float32), axis=1, kind="stable")
     is_cold, launches = rng.random(ITEMS) < 0.1, rng.integers(3, size=ITEMS)
-    task = make_task(tmp_path, outputs="vectors")
-    parts = tables.Parts(task, "vectors", ITEM_VECTORS)
+    parts = Parts(
+        ItemVectorsTable(path=str(tmp_path / "vectors")), StoredPath.of(tmp_path / "parts")
+    )
     for n, rows in enumerate(np.array_split(rng.permutation(ITEMS), 4)):
         parts.write(n, pa.table({"item": rows, "vector": to_lists(items[rows])}))
     parts.commit(4)
@@ -33,12 +37,12 @@ def test_blocks_give_the_lists_of_a_broadcast_and_of_a_full_sort(stage, tmp_path
     catalog["launched_at"] = pa.array([at(int(time)) for time in launches], TIME)
     inputs = {
         "catalog": stored(tmp_path / "catalog", catalog),
-        "item_vectors": outputs_of(task)["vectors"],
+        "item_vectors": latest(tmp_path / "vectors"),
         "query_vectors": stored(tmp_path / "moments", pa.Table.from_pylist(moments, QUERY_VECTORS)),
         "scorer": stored(tmp_path / "scorer", SCORER.empty_table()),
     }
     whole, blocks = (
-        stage("rank", {"k": 20}, inputs, "shortlists", resources=resources)["shortlists"]
+        stage(RankTask, {}, inputs, resources=resources)["shortlists"]
         for resources in (Resources(), Resources(broadcast_mb=0))
     )
     assert rows_of(blocks, *SHORTLISTS.names) == rows_of(whole, *SHORTLISTS.names)
@@ -47,5 +51,5 @@ def test_blocks_give_the_lists_of_a_broadcast_and_of_a_full_sort(stage, tmp_path
     ):
         unseen = best[int(user[1:]), time.second + 1 :]
         allowed = unseen[launches[unseen] <= time.second]
-        assert warm == allowed[~is_cold[allowed]][:20].tolist()
-        assert cold == allowed[is_cold[allowed]][:20].tolist()
+        assert warm == allowed[~is_cold[allowed]][:50].tolist()
+        assert cold == allowed[is_cold[allowed]][:50].tolist()

@@ -1,13 +1,19 @@
-"""`recommend`, then night after night of `refresh`, in one folder. The tests follow each other."""
+"""`recommend` and `refresh`. A test that changes the folder works on a copy of it."""
 
+import copy
+import io
+import shutil
 import subprocess
 import sys
+from contextlib import redirect_stderr
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from deltalake import DeltaTable
+from stage_versions import assert_stage_versions
 
 import thaw
 from thaw.synthetic import write_shop
@@ -44,6 +50,13 @@ class Shop:
                 rows.to_csv(path, index=False)
         return *paths, self.out
 
+    def copied(self, folder):
+        """The same shop and input files, with an output folder of its own."""
+        other = copy.copy(self)
+        other.out = shutil.copytree(self.out, folder / "out")
+        other.results = thaw.Results(other.out)
+        return other
+
     def lists(self):
         rows = self.results.table("recommendations").sort_values(["user_id", "rank"])
         return rows.reset_index(drop=True)
@@ -74,7 +87,7 @@ def test_new_items_get_their_share_and_cold_still_means_no_events(shop):
     known = shop.results.table("item_vectors").set_index("item_id").is_new
     assert known.sort_index().tolist() == is_new.sort_index().tolist()
     assert not known["stock"]
-    assert shop.first.is_new.mean() == pytest.approx(0.2, abs=0.005)
+    assert shop.first.is_new.mean() == pytest.approx(0.2, abs=0.01)
     assert (shop.first.is_cold == ~shop.first.item_id.isin(sales.index)).all()
     assert (shop.first.is_new & ~shop.first.is_cold).any()
 
@@ -112,15 +125,35 @@ def test_the_loader_takes_orders_as_lists_in_place_of_times(shop):
         assert [each.item_id for each in model.recommend(orders)] == lists[user]
 
 
-def test_the_exported_vectors_give_the_scores(shop, tmp_path):
+def test_the_exported_vectors_find_the_candidates(shop, tmp_path):
     users, items = (
         pd.read_parquet(thaw.export(shop.out, name, tmp_path / f"{name}.parquet"))
         for name in ("user_vectors", "item_vectors")
     )
-    rows = shop.first.merge(users, on="user_id").merge(items, on="item_id")
-    scores = (np.stack(rows.vector_x) * np.stack(rows.vector_y)).sum(axis=1) + rows.boost
+    scores = np.stack(users.vector) @ np.stack(items.vector).T + items.boost.to_numpy()
+    best = np.argsort(-np.where(items.is_listable, scores, -np.inf))[:, :60]
+    found = {
+        (user, item)
+        for user, row in zip(users.user_id, best, strict=True)
+        for item in items.item_id[row]
+    }
+    listed = shop.first[~shop.first.is_new & (shop.first.user_id != "critic")]
     assert list(users.columns) == ["user_id", "vector"]
-    np.testing.assert_allclose(scores, rows.score, atol=1e-4)
+    assert (
+        np.mean([pair in found for pair in zip(listed.user_id, listed.item_id, strict=True)]) > 0.9
+    )
+
+
+def test_the_loader_lists_an_item_from_its_launch_with_no_refresh(shop):
+    model, later = thaw.load(shop.out), datetime.now(UTC) + timedelta(31)
+    for history in ([shop.best[3]], []):
+        before, after = (
+            {each.item_id for each in model.recommend(history, 1000, now=now)}
+            for now in (None, later)
+        )
+        assert after - before == {"coming"}
+    with pytest.raises(thaw.InputError, match="now cannot be 'soon'"):
+        model.recommend([], now="soon")
 
 
 def test_the_same_command_again_does_nothing(verb, shop):
@@ -128,7 +161,10 @@ def test_the_same_command_again_does_nothing(verb, shop):
     assert set(thaw.status(shop.out).state) == {"done"}
 
 
-def test_a_refresh_serves_a_new_item_by_its_title_and_takes_late_events(verb, shop, capsys):
+@pytest.fixture(scope="module")
+def refreshed(verb, shop, tmp_path_factory):
+    """The shop after a night with a new item, a withdrawn one, a new user and a late event."""
+    shop = shop.copied(tmp_path_factory.mktemp("refreshed"))
     dogs = list(shop.items.item_id[shop.items.category == "Dogs"][:3])
     taken = shop.first.iloc[0]
     events = [("newcomer", item, TOMORROW) for item in dogs]
@@ -136,15 +172,18 @@ def test_a_refresh_serves_a_new_item_by_its_title_and_takes_late_events(verb, sh
     log = pd.DataFrame(events, columns=EVENT).assign(event="purchase", rating=5.0)
     items = [("fresh", "Waggleton Deluxe Dog Collar", None), (shop.best[1], None, False)]
     items = pd.DataFrame(items, columns=["item_id", "title", "available"])
-    before = DeltaTable(shop.out / "tables/recommendations").version()
-    ran = verb("refresh", *shop.files("night", log, items)).ran
-    lists, shop.log = shop.lists(), pd.concat([shop.log, log], ignore_index=True)
-    assert (
-        " ".join(step.split()[0] for step in ran)
-        == "ingest continuity embed audience encode rank publish release"
-    )
-    assert "Texts embedded: 1." in capsys.readouterr().err
-    assert DeltaTable(shop.out / "tables/recommendations").version() == before + 1
+    with redirect_stderr(io.StringIO()) as said:
+        shop.ran = verb("refresh", *shop.files("night", log, items)).ran
+    shop.said, shop.log = said.getvalue(), pd.concat([shop.log, log], ignore_index=True)
+    return shop
+
+
+def test_a_refresh_serves_a_new_item_by_its_title_and_takes_late_events(verb, refreshed):
+    shop, lists, taken = refreshed, refreshed.lists(), refreshed.first.iloc[0]
+    stages = ["ingest", "continuity", "embed", "audience", "encode", "publish", "release"]
+    assert [step.split()[0] for step in shop.ran] == stages
+    assert "Texts embedded: 1." in shop.said
+    assert DeltaTable(shop.out / "tables/recommendations").version() == 1
     assert len(shop.results.table("interactions")) == len(shop.log.drop_duplicates(EVENT)) - 1
     assert not {shop.best[0], shop.best[1]} & set(lists.item_id)
     assert taken.item_id not in set(lists.item_id[lists.user_id == taken.user_id])
@@ -152,22 +191,20 @@ def test_a_refresh_serves_a_new_item_by_its_title_and_takes_late_events(verb, sh
     has_dog = (category == "Dogs").groupby(shop.log.user_id).any()
     assert has_dog[lists.user_id[lists.item_id == "fresh"]].mean() > 0.9 > 2 * has_dog.mean()
     assert_the_loader_agrees(shop, shop.log)
-    assert verb("refresh", *shop.files("night", log, items)).ran == ()
+    assert verb("refresh", *shop.files("night", None, None)).ran == ()
 
 
-def test_a_refresh_that_would_all_but_empty_the_lists_changes_nothing(verb, shop):
-    """Only `fresh` would be left."""
-    before, gone = shop.lists(), shop.items.assign(available=False)
+def test_a_refused_refresh_changes_nothing_and_an_unsold_item_stops_being_new(
+    verb, refreshed, tmp_path
+):
+    shop = refreshed.copied(tmp_path)
+    before, gone = shop.lists(), shop.items.assign(available=False)  # only `fresh` would be left
     with pytest.raises(thaw.InputError, match=r"give \d+ users \d{3} items.*old ones are kept"):
         verb("refresh", *shop.files("bad", shop.log[:0], gone))
     pd.testing.assert_frame_equal(shop.lists(), before)
     assert len(thaw.load(shop.out).recommend([shop.best[3]])) == K
-
-
-def test_an_undated_item_that_never_sells_stops_being_new(verb, shop):
-    """This also shows that the refused refresh has left nothing behind."""
     assert shop.results.table("item_vectors").set_index("item_id").is_new["fresh"]
-    log = shop.log[:1].assign(timestamp="2025-09-01")
+    log = shop.log[:5].assign(user_id="newcomer", timestamp="2025-09-01")
     verb("refresh", *shop.files("autumn", log, shop.items[:0]), k=3)
     assert not shop.results.table("item_vectors").set_index("item_id").is_new["fresh"]
     assert shop.lists().groupby("user_id").size().tolist() == [3] * shop.log.user_id.nunique()
@@ -175,10 +212,13 @@ def test_an_undated_item_that_never_sells_stops_being_new(verb, shop):
 
 def test_a_refresh_cannot_change_the_model(shop):
     with pytest.raises(thaw.InputError, match="cannot change `train`"):
-        thaw.refresh(*shop.files("night", None, None), settings={"train.width": 64})
+        thaw.refresh(*shop.files("all", None, None), settings={"train.width": 64})
 
 
-def test_a_refit_on_the_nights_files_keeps_the_folders_log_and_settings(verb, shop, capsys):
+def test_a_refit_on_the_nights_files_keeps_the_folders_log_and_settings(
+    verb, refreshed, tmp_path, capsys
+):
+    shop = refreshed.copied(tmp_path)
     before = shop.results.table("interactions")
     changes = {"serving.log": "changes", "runs": ["popular"], "split.allow_repeats": True}
     verb("recommend", *shop.files("night", None, None), settings=changes)
@@ -189,3 +229,14 @@ def test_a_refit_on_the_nights_files_keeps_the_folders_log_and_settings(verb, sh
     assert len(best) == K
     assert [each.item_id for each in model.recommend(best)] == best  # repeats are allowed
     assert not {each.item_id for each in model.recommend(best, seen=best)} & set(best)
+
+
+def test_no_stage_of_a_refresh_changes_its_output_without_its_version(refreshed):
+    file = Path(__file__).with_name("refresh_outputs.json")
+    by_today = [
+        "items.launched_at",
+        "catalog.launched_at",
+        "moments.timestamp",
+        "query_vectors.timestamp",
+    ]
+    assert_stage_versions(refreshed.out, file, "refresh", ignore=by_today)

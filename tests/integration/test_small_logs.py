@@ -1,7 +1,5 @@
 """Logs at the edge of what can be backtested."""
 
-import pytest
-
 SETTINGS = {"profile": "cpu", "runs": ["default"], "train.width": 8, "train.epochs": 1}
 
 
@@ -28,6 +26,10 @@ def test_one_cold_item_that_never_sold_is_recommended_and_its_title_stays_text(
     assert sorted(results.table("rankings")["items"].item()) == ["b", "c"]
     assert set(results.metrics["group"]) == {"warm", "all"}
     assert list(results.table("sweep/exposure.share/1/rankings")["items"].item()) == ["c", "b"]
+    assert list(results.table("sweep/exposure.share/1/replay_rankings")["items"].item()) == [
+        "c",
+        "b",
+    ]
     assert set(results.table("sweep")["setting"]) == {"exposure.share"}
     page = results.report.read_text()
     assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7 * 7 }}" in page
@@ -38,7 +40,15 @@ def test_with_no_cold_item_and_no_title_it_finishes_and_says_what_it_skipped(
     backtest, tmp_path, capsys
 ):
     events = " ".join(f"u{n},{'abcd'[(n + t) % 4]},{t}" for n in range(8) for t in range(4))
-    results = backtest(*files(tmp_path, events, dict.fromkeys("abcd", "")), settings=SETTINGS)
-    assert "cold recall is skipped" in capsys.readouterr().err
-    assert results.metrics.query("k == 5")["recall"].tolist() == pytest.approx([1, 1])
+    results = backtest(
+        *files(tmp_path, events, dict.fromkeys("abcd", "")),
+        settings=SETTINGS | {"runs": ["newest", "repeat", "item-knn", "default"]},
+    )
+    said = capsys.readouterr().err
+    assert "cold recall is skipped" in said
+    assert "newest is left out" in said
+    assert results.metrics.query("k == 5").groupby("run").recall.agg(list).to_dict() == {
+        "item-knn": [1, 1],
+        "default": [1, 1],
+    }
     assert results.table("preferences").empty

@@ -8,12 +8,12 @@ import pytest
 from making import at, rows_of, stored
 from protocol import cut_of, queries_of
 
-from thaw_core.data.schemas import TIME
+from thaw_core.data.schemas import HIDDEN, ITEMS, TIME
 from thaw_core.data.seen import MOMENT_ORDER, SeenSoFar
 from thaw_core.errors import InputError
 from thaw_core.io import tables
-
-OUTPUTS = "catalog sequences queries non_queries moments counts"
+from thaw_core.stages.specs.preparing import SplitTask
+from thaw_core.stages.specs.training import QuestionsTask, SampleTask
 
 
 def make_log(
@@ -21,18 +21,16 @@ def make_log(
 ):
     users, items, times = map(list, zip(*events, strict=True))
     ids = sorted({*items, *extra_items})
-    catalog = {
-        "item_id": ids,
-        "title": pa.array(
-            [None if item in untitled else f"Title {item}" for item in ids], pa.string()
-        ),
-        "categories": pa.nulls(len(ids), pa.string()),
-        "launched_at": pa.array([(launches or {}).get(item) for item in ids], TIME),
-    }
+    described = [
+        {"item_id": item, "title": None if item in untitled else f"Title {item}"}
+        | {"launched_at": (launches or {}).get(item)}
+        for item in ids
+    ]
+    catalog = pa.Table.from_pylist(described, ITEMS).drop_columns("first_seen")
     is_purchase = [event not in views for event in events]
     log = pa.table({"user_id": users, "item_id": items, "timestamp": pa.array(times, TIME)})
     rows = [dict(zip(log.column_names, row, strict=True)) for row in hidden]
-    made = {"items": catalog, "hidden": pa.Table.from_pylist(rows, log.schema)}
+    made = {"items": catalog, "hidden": pa.Table.from_pylist(rows, HIDDEN)}
     sales = [{"item_id": item, "timestamp": time, "is_target": True} for item, time in guests]
     schema = pa.schema({"item_id": pa.string(), "timestamp": TIME, "is_target": pa.bool_()})
     made["guest_events"] = pa.Table.from_pylist(sales, schema)
@@ -44,7 +42,8 @@ def make_log(
 @pytest.fixture(scope="module")
 def split(stage):
     def run(log, **settings):
-        return stage("split", {"split": settings, "seed": 0}, log, OUTPUTS)
+        kind = "validation" if "served" in log else "test"
+        return stage(SplitTask, {"split": settings, "seed": 0, "kind": kind}, log)
 
     return run
 
@@ -92,16 +91,16 @@ def test_queries_follow_the_protocol_and_the_other_test_events_are_kept(tested, 
 
 
 def test_a_moment_sees_all_earlier_events_and_none_of_its_own(tested, events):
-    ids = ids_of(tested)
+    number = dict(rows_of(tested["catalog"], "item_id", "item"))
     earlier = {query[:2]: query[4] for query in queries_of(events, cut_of(events))}
     moments = tables.read(tested["moments"]).sort_by([(name, "ascending") for name in MOMENT_ORDER])
     for row, seen in zip(moments.to_pylist(), SeenSoFar().at(moments), strict=True):
         user, limit = row["user_id"], cut_of(events) if row["is_probe"] else row["timestamp"]
-        before = sorted((time, item) for who, item, time in events if who == user and time < limit)
-        assert {ids[item] for item in seen} == {item for _, item in before}
-        latest = {item for time, item in before if time >= before[-4:][0][0]}
-        assert len(row["history"]) == min(4, len(before))
-        assert {ids[item] for item in row["history"]} <= latest
+        before = sorted(
+            (time, number[item]) for who, item, time in events if who == user and time < limit
+        )
+        assert set(seen) == {item for _, item in before}
+        assert row["history"] == [item for _, item in before[-4:]]
         assert row["is_probe"] or earlier.pop((user, limit))
     assert not earlier
 
@@ -194,7 +193,7 @@ def test_a_log_with_nothing_to_learn_or_ask_is_refused(split, tmp_path, events, 
 def test_pairs_are_titled_cold_items_after_real_training_histories(stage, log, tested, events):
     def sample(**settings):
         inputs = log | tested
-        pairs = stage("sample", {"sample": settings, "seed": 0}, inputs, "pairs")["pairs"]
+        pairs = stage(SampleTask, {"sample": settings, "seed": 0}, inputs)["pairs"]
         return rows_of(pairs, "user_id", "timestamp", "history", "candidates")
 
     few, many = sample(max_queries=20), sample(max_queries=0, share=0.5)
@@ -213,8 +212,8 @@ def test_pairs_are_titled_cold_items_after_real_training_histories(stage, log, t
 def test_an_audit_asks_about_real_items_against_ones_that_the_user_could_have_had(
     stage, log, tested, events
 ):
-    params = {"sample": {}, "seed": 0, "queries": 150}
-    found = stage("sample", params, log | tested, "questions")["questions"]
+    params = {"sample": {"candidates": 4, "history": 5}, "seed": 0, "queries": 150}
+    found = stage(QuestionsTask, params, log | tested)["questions"]
     rows = tables.read(found).sort_by("order").to_pylist()
     is_cold = dict(rows_of(tested["catalog"], "item_id", "is_cold"))
     cold_queries = tables.read_counts(tested["counts"])["cold queries"]

@@ -31,7 +31,7 @@ from thaw_core.io import tables
 
 RECORD_VARIABLE = "THAW_RECORD_STAGES"
 INEXACT_STAGES = {"embed", "audit", "judge", "train", "tune", "represent"}
-INEXACT_STAGES |= {"similar", "propose", "agreement"}
+INEXACT_STAGES |= {"similar", "propose", "agreement", "ranker"}
 """The stages whose results vary with floating-point arithmetic, as does all that reads them."""
 KEY_COLUMNS = {"run", "user_id", "timestamp", "targets", "group", "k", "queries", "rank", "method"}
 """The columns that say what a row is about, which no model decides."""

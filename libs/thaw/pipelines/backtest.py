@@ -114,9 +114,7 @@ def _add_evaluation(
     preferences = builder.add_judge(folder, data, split, audit) if audit else None
     chosen = validated.models if validated else {}
     models = {
-        name: builder.add_train(
-            folder, name, data, split, preferences, chosen.get(name)
-        )
+        name: builder.add_train(folder, name, data, split, preferences, chosen.get(name))
         for name, run in runs.items()
         if run.is_trained
     }

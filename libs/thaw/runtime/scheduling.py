@@ -25,6 +25,8 @@ _SUBMITTERS = {
     "spark": _Submitter("PYSPARK_GATEWAY_PORT", "spark-submit $(which thaw-submit.py)"),
     "ray": _Submitter("RAY_JOB_CONFIG_JSON_ENV_VAR", "ray job submit -- thaw"),
 }
+_RUN_WITH = {"evaluate": ("statistics", "ranker", "replay")}
+"""The replay's stages need no submission of their own, since they run on the same engine."""
 
 
 def run_stage(out: str | Path, stage: str, quiet: bool) -> tuple[str, ...]:
@@ -42,7 +44,7 @@ def run_stage(out: str | Path, stage: str, quiet: bool) -> tuple[str, ...]:
         workspace, plan = work.workspace, _stored_plan(work.workspace)
         steps = plan.needed_for(lambda step: step.stage == stage)
         for step, state in zip(steps, workspace.states(steps), strict=True):
-            if step.stage != stage and state != "done":
+            if step.stage not in (stage, *_RUN_WITH.get(stage, ())) and state != "done":
                 raise InputError(f"{stage} needs the stage {step.stage}: run that first.")
         resources = plan.settings.resources
         with SubmittedExecutor(workspace, resources, 0, work.display.say) as executor:

@@ -79,26 +79,27 @@ def reach(lists, item):
     return (lists.items == item).any(axis=1).mean()
 
 
-@pytest.mark.parametrize("nightly_sales", [1, 3])
-def test_a_new_item_that_sells_rises_and_one_that_does_not_fades(nightly_sales):
-    """The seller passes `new_events`, where it stops being new. Its own buyers are not counted."""
-    shop, sells, fades = Shop(), [], []
+@pytest.mark.parametrize(("unsold", "nightly_sales"), [(2, 1), (32, 1), (32, 3)])
+def test_a_new_item_that_sells_rises_and_one_that_does_not_fades(unsold, nightly_sales):
+    """The seller passes `new_events` in twelve nights, and the dud `new_days` in the months after."""
+    shop, sells, fades = Shop(users=200, sold=1200, unsold=unsold), [], []
     seller, dud = shop.unsold[:2]
-    batch, buyers, rng = shop.batch(END), iter(range(0, 400, 8)), np.random.default_rng(1)
+    batch, rng, night = shop.batch(END), np.random.default_rng(1), OPEN_DAYS
     items = shop.statistics(statistics_of(shop.events, END))
     ranker = ranker_of(items, level=0.1)
-    for night in range(OPEN_DAYS, OPEN_DAYS + 14):
+    for days in [1] * 12 + [30] * 5:
         lists = ranker.lists(batch, 10)
         sells.append(reach(lists, seller))
         fades.append(reach(lists, dud))
-        shop.events += [(next(buyers), seller, night * DAY) for _ in range(nightly_sales)]
-        shop.events += [(f"{night}-{n}", int(rng.integers(240)), night * DAY) for n in range(24)]
-        items.add(statistics_of(shop.events, (night + 1) * DAY, night * DAY))
-    assert not ranker.is_new[seller]
-    assert min(np.diff(sells)) > -0.02
-    assert sells[-1] > sells[0] == pytest.approx(fades[0], abs=0.05)
-    assert max(np.diff(fades)) < 0.01
-    assert 0 < fades[-1] < 0.8 * fades[0]
+        time = (night + days - 1) * DAY
+        shop.events += [(f"{night}-{n}", seller, time) for n in range(nightly_sales)]
+        shop.events += [(f"{night}+{n}", int(rng.integers(1200)), time) for n in range(12)]
+        items.add(statistics_of(shop.events, (night + days) * DAY, night * DAY))
+        night += days
+    assert min(np.diff(sells[:13])) >= -0.01
+    assert sells[12] > sells[0] > 0
+    assert max(np.diff(fades)) <= 0.01
+    assert fades[-1] < 0.7 * fades[0]
 
 
 def test_no_item_drops_when_it_stops_being_new_by_age(shop, batch):
