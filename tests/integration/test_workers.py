@@ -45,3 +45,5 @@ def test_two_workers_that_stream_through_ray_data_end_with_the_weights_of_one(en
     assert np.abs(one["product"] - 1).max() > 0.03
     for name, weights in one.items():
         np.testing.assert_allclose(two[name], weights, atol=1e-4, err_msg=name)
+    (by_one,), (by_two,) = (task.outputs.epochs.read().to_pylist() for task in (alone, shared))
+    np.testing.assert_allclose(by_two["loss"], by_one["loss"], rtol=1e-4)

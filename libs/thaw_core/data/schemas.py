@@ -123,6 +123,7 @@ PREFERENCES = of(
     blended=FLOAT,
 )
 MODEL = of(run=STRING, card=STRING)
+EPOCHS = of(run=STRING, preference_weight=DOUBLE, epoch=INT, loss=DOUBLE, validation_ndcg=DOUBLE)
 ITEM_VECTORS = of(item=INT, vector=VECTOR)
 SCORER = of(name=STRING, shape=INTS, values=pa.list_(DOUBLE))
 QUERY_VECTORS = of(

@@ -166,6 +166,12 @@ class ModelTable(Table, frozen=True):
     SCHEMA = schemas.MODEL
 
 
+class EpochsTable(Table, frozen=True):
+    """A run's training loss and validation score, by preference weight and epoch."""
+
+    SCHEMA = schemas.EPOCHS
+
+
 class ItemVectorsTable(Table, frozen=True):
     """A run's vector for each item."""
 

@@ -1,7 +1,11 @@
-"""Connect a train task to `thaw_core.training`: read its tables, and commit its model."""
+"""Connect a train task to `thaw_core.training`: read its tables, and commit its outputs."""
 
+from dataclasses import asdict
 from functools import partial
 
+import pyarrow as pa
+
+from thaw_core.data.schemas import EPOCHS
 from thaw_core.models.dataset import SequenceStream, TrainingData
 from thaw_core.models.metadata import ModelConfig, ModelMetadata
 from thaw_core.stages import progress
@@ -35,7 +39,7 @@ def read_config(task: TrainTask) -> ModelConfig:
 def train_and_save(
     task: TrainTask, context: DistributedContext, stream: SequenceStream | None = None
 ) -> None:
-    """Do one worker's part of a train task. Rank 0 commits the model.
+    """Do one worker's part of a train task. Rank 0 commits the epochs and the model.
 
     Args:
         stream: Reads the task's sequences. By default this process reads each segment in turn.
@@ -44,6 +48,8 @@ def train_and_save(
     checkpoints = task.in_scratch("checkpoints")
     result = fit_model(data, config, context, checkpoints, partial(progress.report, task))
     if context.rank == 0:
+        rows = [{"run": config.run} | asdict(epoch) for epoch in result.epochs]
+        task.outputs.epochs.write(pa.Table.from_pylist(rows, EPOCHS))
         metadata = ModelMetadata(
             run=config.run,
             settings=config.settings,

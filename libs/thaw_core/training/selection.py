@@ -1,5 +1,6 @@
 """Fit one run: choose its hyperparameters on validation queries, or refit with a given choice."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -30,6 +31,8 @@ from thaw_core.training.segments import Segments
 from thaw_core.training.trainer import Trainer
 from thaw_core.training.validation import Validation
 
+logger = logging.getLogger(__name__)
+
 UNVALIDATED_EPOCHS = 8
 """The epochs that are chosen when the validation split has no query."""
 
@@ -38,11 +41,26 @@ ProgressCallback = Callable[[int, int, str], None]
 
 
 @dataclass(frozen=True)
+class EpochResult:
+    """One row of the `epochs` table, without the run's name."""
+
+    preference_weight: float
+    epoch: int
+    """Counted from 1."""
+    loss: float
+    """The mean over the epoch's steps, including the weighted preference loss."""
+    validation_ndcg: float | None
+    """The backbone's NDCG@50, before any blend. None when there is no validation, as in a refit."""
+
+
+@dataclass(frozen=True)
 class FitResult:
     model: Recommender
     choice: Hyperparameters
     trials: list[Hyperparameters] = field(default_factory=list)
     """The best result for each preference weight that validation tried."""
+    epochs: list[EpochResult] = field(default_factory=list)
+    """Every epoch of every trial, including those trained before a restart."""
 
 
 def fit_model(
@@ -108,7 +126,9 @@ class ModelSelection:
         if choice is None and self.data.validation:
             return self._select(Validation.sample(self.data.validation, self.catalog))
         choice = choice or self._default_choice(self.settings.epochs)
-        return self._result(self._train(choice.preference_weight, choice.epochs), choice, [])
+        trainer = self._train(choice.preference_weight, choice.epochs)
+        model = self._final_model(trainer, choice)
+        return FitResult(model, choice, epochs=_epoch_results(trainer, is_validated=False))
 
     def new_trainer(self, weight: float) -> Trainer:
         """A trainer at this preference weight, with a new backbone or that of its checkpoint."""
@@ -129,26 +149,27 @@ class ModelSelection:
         if not len(validation) or not self.objective.steps:
             # There is nothing to compare, so only the refit trains.
             choice = self._default_choice(min(UNVALIDATED_EPOCHS, self.settings.epochs))
-            return self._result(self._train(choice.preference_weight, epochs=0), choice, [])
+            trainer = self._train(choice.preference_weight, epochs=0)
+            return FitResult(self._final_model(trainer, choice), choice)
         weights = self._preference_weights()
         if not self.objective.pair_count:
             weights = weights[:1]
         trials = [self._run_trial(weight, validation) for weight in weights]
         trainer, choice = max(trials, key=lambda trial: trial[1].validation_ndcg or 0)
-        return self._result(trainer, choice, [tried for _, tried in trials])
+        epochs = [row for each, _ in trials for row in _epoch_results(each, is_validated=True)]
+        model = self._final_model(trainer, choice)
+        return FitResult(model, choice, [tried for _, tried in trials], epochs)
 
     def _default_choice(self, epochs: int) -> Hyperparameters:
         weight, blend = self._preference_weights()[0], PRIOR if self.run.blended else None
         return Hyperparameters(epochs=epochs, preference_weight=weight, blend=blend)
 
-    def _result(
-        self, trainer: Trainer, choice: Hyperparameters, trials: list[Hyperparameters]
-    ) -> FitResult:
+    def _final_model(self, trainer: Trainer, choice: Hyperparameters) -> Recommender:
         model: Recommender = self.recommender(trainer)
         if choice.blend:
             fitted = fit_signals(self.catalog, choice.blend)
             model = Blend(Signals(model, self.catalog, fitted), choice.blend)
-        return FitResult(model, choice, trials)
+        return model
 
     def _run_trial(self, weight: float, validation: Validation) -> tuple[Trainer, Hyperparameters]:
         trainer = self._train(weight, self.settings.epochs, validation)
@@ -177,7 +198,18 @@ class ModelSelection:
                 detail = f"epoch {epoch + 1} of {'at most ' if validation else ''}{epochs}"
                 self.on_progress(done, len(weights) * epochs, detail)
 
-        trainer.fit(epochs, score, report)
+        def log_epoch() -> None:
+            if self.context.rank == 0:
+                logger.info(
+                    "%s, preference weight %g, epoch %d: loss %.4f%s",
+                    self.config.run,
+                    weight,
+                    len(trainer.losses),
+                    trainer.losses[-1],
+                    f", validation NDCG {trainer.scores[-1]:.4f}" if validation else "",
+                )
+
+        trainer.fit(epochs, score, report, log_epoch)
         return trainer
 
     def _preference_weights(self) -> tuple[float, ...]:
@@ -227,3 +259,10 @@ class ModelSelection:
             batches = self.data.sequences.to_batches(columns=["user_id"])
             vocabulary.users = sorted({user for rows in batches for user in rows[0].to_pylist()})
         return vocabulary
+
+
+def _epoch_results(trainer: Trainer, is_validated: bool) -> list[EpochResult]:
+    return [
+        EpochResult(trainer.preference_weight, epoch, loss, score if is_validated else None)
+        for epoch, (loss, score) in enumerate(zip(trainer.losses, trainer.scores, strict=True), 1)
+    ]

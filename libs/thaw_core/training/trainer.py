@@ -37,12 +37,16 @@ class Trainer:
         self.optimizer = LazyAdam(self.model, self.objective.settings.learning_rate)
         self.scores: list[float] = []
         """The validation score of each finished epoch."""
+        self.losses: list[float] = []
+        """The mean loss of the steps of each finished epoch."""
         self.best = self._copy_weights()
         self.segments_done = 0
         """How many segments of the current epoch are finished."""
+        self.loss_sum = 0.0
+        """The sum of their steps' losses, over all workers."""
         if self.checkpoint and self.checkpoint.exists():
             place, self.best = checkpoints.resume(self.checkpoint, self.model, self.optimizer)
-            self.scores, self.segments_done = place
+            self.scores, self.losses, self.segments_done, self.loss_sum = place
 
     @property
     def best_epoch(self) -> int:
@@ -54,6 +58,7 @@ class Trainer:
         epochs: int,
         score: Callable[[], float] = lambda: 0,
         on_epoch_start: Callable[[int], None] = lambda _: None,
+        on_epoch_end: Callable[[], None] = lambda: None,
     ) -> None:
         """Train, and leave the model with the weights of its best epoch.
 
@@ -61,32 +66,40 @@ class Trainer:
             epochs: The most epochs in all, counting those already finished.
             score: Called after each epoch. Training stops early when it no longer rises.
             on_epoch_start: Called with each epoch's number, counted from 0.
+            on_epoch_end: Called when an epoch's loss and score are recorded and saved.
         """
         patience = self.objective.settings.patience
         while self.objective.steps and len(self.scores) < epochs:
             if len(self.scores) >= max(self.best_epoch + patience, EARLIEST_STOP):
                 break
             on_epoch_start(len(self.scores))
-            self._train_epoch(len(self.scores))
+            loss = self._train_epoch(len(self.scores))
             # Averaged, so that all workers take the same decision even if their hardware differs.
             self.scores.append(self.context.total(score()) / self.context.world_size)
+            self.losses.append(loss)
             if self.best_epoch == len(self.scores):
                 self.best = self._copy_weights()
             self._save_checkpoint()
+            on_epoch_end()
         self.model.load_state_dict(self.best)
 
-    def _train_epoch(self, epoch: int) -> None:
+    def _train_epoch(self, epoch: int) -> float:
+        """Train on the epoch's remaining segments, and return the mean loss of all its steps."""
         objective, weight = self.objective, self.preference_weight
         save_every = sum(map(torch.numel, self.model.parameters())) // WEIGHTS_PER_SEGMENT + 1
         self.model.train()
         for losses in objective.epoch_losses(self.model, epoch, weight, skipped=self.segments_done):
             segment_number = epoch * objective.segments.count + self.segments_done
             torch.manual_seed(seed_of(objective.seed, segment_number, self.context.rank))
+            # Summed on the device, so that a step does not wait for a GPU.
+            segment_loss = torch.zeros((), dtype=torch.float64, device=self.context.device)
             for loss in losses:
                 self.optimizer.zero_grad()
                 loss.backward()
                 self.context.add_gradients(self.model)
                 self.optimizer.step()
+                segment_loss += loss.detach()
+            self.loss_sum += self.context.total(segment_loss.item())
             self.segments_done += 1
             if (
                 self.segments_done % save_every == 0
@@ -95,11 +108,13 @@ class Trainer:
                 self.optimizer.flush()
                 self._save_checkpoint()
         self.optimizer.flush()
-        self.segments_done = 0
+        mean_loss = self.loss_sum / objective.steps
+        self.segments_done, self.loss_sum = 0, 0.0
+        return mean_loss
 
     def _save_checkpoint(self) -> None:
         if self.checkpoint and self.context.rank == 0:
-            place = self.scores, self.segments_done
+            place = self.scores, self.losses, self.segments_done, self.loss_sum
             checkpoints.save(self.checkpoint, self.model, self.optimizer, place, self.best)
 
     def _copy_weights(self) -> dict[str, Tensor]:

@@ -131,7 +131,7 @@ class JudgeTask(Task):
 class TrainTask(Task):
     """A model for each run."""
 
-    stage, engine, version = "train", "ray", 4
+    stage, engine, version = "train", "ray", 5
     is_long = True
 
     class Params(TaskParams):
@@ -165,6 +165,7 @@ class TrainTask(Task):
 
     class Outputs(TaskTables):
         model: t.ModelTable
+        epochs: t.EpochsTable
 
     params: Params
     inputs: Inputs

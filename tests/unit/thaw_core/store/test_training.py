@@ -34,6 +34,11 @@ def test_a_refit_follows_what_validation_chose(split, tmp_path):
     refitted, refitted_weights = train(refit)
     assert (refitted.choice, refitted.trials) == (metadata.choice, [])
     np.testing.assert_equal(refitted_weights, weights)
+    tried = {row["preference_weight"]: row for row in validated.outputs.epochs.read().to_pylist()}
+    assert [(row["run"], row["epoch"]) for row in tried.values()] == [("default", 1)] * 2
+    assert all(row["validation_ndcg"] > 0 for row in tried.values())
+    chosen = tried[metadata.choice.preference_weight]
+    assert refit.outputs.epochs.read().to_pylist() == [chosen | {"validation_ndcg": None}]
 
 
 def test_a_choice_in_the_params_reaches_the_model(split, tmp_path):

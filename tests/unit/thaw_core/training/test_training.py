@@ -1,4 +1,5 @@
 import copy
+import logging
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -200,7 +201,29 @@ def test_an_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypat
         select(checkpoints=StoredPath.of(tmp_path)).fit()
     resumed = select(checkpoints=StoredPath.of(tmp_path)).fit()
     np.testing.assert_equal(resumed.model.state().arrays, expected.model.state().arrays)
+    assert resumed.epochs == expected.epochs and len(expected.epochs) == 2
     assert (places[1], len(places)) == (places[2], 2 * count + 1)
+
+
+def test_an_epochs_loss_is_the_mean_of_its_steps_and_is_logged(monkeypatch, caplog):
+    in_segments(monkeypatch, 2)
+    selection, losses = selection_of("sasrec-id", epochs=2), []
+    compute = selection.objective._loss
+
+    def recording(*args):
+        losses.append((loss := compute(*args)).item())
+        return loss
+
+    monkeypatch.setattr(selection.objective, "_loss", recording)
+    monkeypatch.setattr(logging.getLogger("thaw_core"), "propagate", True)
+    with caplog.at_level("INFO", "thaw_core"):
+        first, second = selection.fit().epochs
+    assert [first.loss, second.loss] == pytest.approx(np.reshape(losses, (2, -1)).mean(axis=1))
+    assert second.loss < first.loss
+    assert caplog.messages[1:] == [
+        f"sasrec-id, preference weight 0, epoch 2: loss {second.loss:.4f}, "
+        f"validation NDCG {second.validation_ndcg:.4f}"
+    ]
 
 
 def test_training_outlasts_an_early_stall_then_stops_at_its_best_epoch():
