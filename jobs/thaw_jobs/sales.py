@@ -87,20 +87,18 @@ def item_statistics(
 
 
 def _neighbours(sales: DataFrame, seed: int) -> DataFrame:
-    """A pair is dated at its later sale, and weighs less the more items lie between the two."""
+    """Each item's decayed count of pairs with each other item. A pair is dated at its later sale."""
     order = "timestamp", keyed(seed, "moment", "user_id", "item_id", "timestamp"), "item_id"
     window = Window.partitionBy("user_id").orderBy(*order).rowsBetween(-cooccurrence.WINDOW, -1)
-    weight = F.pow(0.5, F.col("age") / cooccurrence.HALF_LIFE) / F.sqrt(F.col("between") + 1)
+    weight = F.pow(0.5, F.col("age") / cooccurrence.HALF_LIFE)
     both_ways = (
         F.struct(F.col(one).alias("item"), F.col(other).alias("other"))
         for one, other in (("item", "earlier"), ("earlier", "item"))
     )
     return (
         sales.where("user_id is not null")
-        .withColumn("before", F.reverse(F.collect_list("item").over(window)))
-        .select(
-            "refresh", "as_of", "age", "item", F.posexplode("before").alias("between", "earlier")
-        )
+        .withColumn("before", F.collect_list("item").over(window))
+        .select("refresh", "as_of", "age", "item", F.explode("before").alias("earlier"))
         .select("refresh", "as_of", weight.alias("weight"), F.inline(F.array(*both_ways)))
         .repartition("item")
         .groupBy("refresh", "as_of", "item", "other")

@@ -25,7 +25,7 @@ def statistics_of(events, as_of, since=-np.inf):
     for user, item, time in sorted(events, key=lambda event: event[2]):
         if time >= as_of or item in firsts[user]:
             continue
-        earlier = list(firsts[user])[::-1][: cooccurrence.WINDOW]
+        earlier = list(firsts[user])[-cooccurrence.WINDOW :]
         firsts[user][item] = time
         if time < since:
             continue
@@ -33,8 +33,8 @@ def statistics_of(events, as_of, since=-np.inf):
         rows[item]["users"] += 1
         for days, name in SALES_COLUMNS.items():
             rows[item][name] += 0.5 ** ((as_of - time) / DAY / days)
-        for distance, other in enumerate(earlier, start=1):
-            weight = 0.5 ** ((as_of - time) / cooccurrence.HALF_LIFE) / distance**0.5
+        for other in earlier:
+            weight = 0.5 ** ((as_of - time) / cooccurrence.HALF_LIFE)
             pairs[item][other] += weight
             pairs[other][item] += weight
     made = [

@@ -9,7 +9,7 @@ from thaw_core.data.arrays import to_micros
 from thaw_core.data.hashing import rehash, seed_of
 from thaw_core.nightly import fitting, recipes
 from thaw_core.nightly.parameters import RankerParameters
-from thaw_core.settings.runs import RUNS
+from thaw_core.settings.runs import BASELINES, RUNS
 from thaw_core.stages import progress
 from thaw_core.stages.specs.replaying import RankerTask
 from thaw_core.store.nightly import ranker_rows, users_between
@@ -31,16 +31,7 @@ def run(spark: SparkSession, task: RankerTask) -> None:
 
 def fit(task: RankerTask, run: str) -> RankerParameters:
     params, total = task.params, task.inputs.requests.dataset().count_rows()
-    variants = [
-        RankerParameters(
-            run=run,
-            signals=signals,
-            new_days=params.new_days,
-            new_events=params.new_events,
-            allow_repeats=params.allow_repeats,
-        )
-        for signals in recipes.variants(run, params.allow_repeats)
-    ]
+    variants = variants_of(run, params)
     if not total or (len(variants) == 1 and not RUNS[run].blended):
         return variants[0]
     reader = ReplayReader(task.inputs, users_between(0, READ_REQUESTS / total))
@@ -56,4 +47,17 @@ def fit(task: RankerTask, run: str) -> RankerParameters:
     if not RUNS[run].blended:
         return fitting.choose_variant(variants, validation)
     fitted = fitting.fit_weights(variants[0], validation)
-    return fitted.model_copy(update={"curve": fitting.exposure_curve(fitted, validation)})
+    # Exposure depends on the lead over the baselines, whether or not they are among the runs.
+    baselines = [variants_of(name, params)[0] for name in BASELINES]
+    return fitted.model_copy(
+        update={
+            "curve": fitting.exposure_curve(fitted, validation),
+            "baseline_recall": fitting.best_recall(baselines, validation),
+        }
+    )
+
+
+def variants_of(run: str, params: RankerTask.Params) -> list[RankerParameters]:
+    settings = params.model_dump(exclude={"runs"})
+    variants = recipes.variants(run, params.allow_repeats)
+    return [RankerParameters(run=run, signals=signals, **settings) for signals in variants]

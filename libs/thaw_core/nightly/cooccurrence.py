@@ -10,10 +10,10 @@ from thaw_core.models.recommender import unit_length
 WINDOW = 10
 """Two items co-occur if a user first bought them within this many new items of each other."""
 HALF_LIFE = 365 * DAY
-NEIGHBOURS = 200
+NEIGHBOURS = 300
 """Scores read only so many of an item's strongest neighbours, so a release stores no more."""
-OWN_WEIGHT = 0.2
-"""An item's own vector counts as this much of a neighbour in its buyer vector."""
+OWN_WEIGHT = 2
+"""An item's own vector counts as this many neighbours in its buyer vector."""
 
 
 def growth(micros: NDArray | int) -> NDArray:

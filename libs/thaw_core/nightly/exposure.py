@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from thaw_core.ranking.topk import NO_ITEM, TopK
-from thaw_core.settings import Exposure
+from thaw_core.settings import LIST_LENGTH, Exposure
 
-UNVALIDATED_LEVEL = 0.1
+LEAST_LEVEL, UNVALIDATED_LEVEL, MOST_LEVEL = 0.025, 0.1, 0.2
+MOST_LOSS, SHARE_OF_LEAD = 0.08, 0.2
+"""By default trials may cost this share of recall, and this share of the lead over a baseline."""
 
 
 class ExposurePolicy(BaseModel, frozen=True):
@@ -120,25 +122,46 @@ def _with_trials(ranked: list[int], picks: list[int], level: float, phase: float
     return items
 
 
-def choose_policy(curve: Sequence[PolicyRecall], settings: Exposure, k: int) -> ExposurePolicy:
+def choose_policy(
+    curve: Sequence[PolicyRecall], baseline: Sequence[float], settings: Exposure, k: int
+) -> ExposurePolicy:
     """The most exposure that the settings allow, for lists of length k.
 
     Only a limit that the user has set can hold new items below the slots that their scores earn.
+
+    Args:
+        curve: What each of POLICIES gave on validation. It may be empty.
+        baseline: The best baseline's validation recall at each list length from 1.
+        settings: The user's settings.
+        k: The length of the served lists.
     """
+    trials = [point for point in curve if not point.policy.is_limited]
+    # With nothing to go by: one slot in n costs at most one hit in n, as it displaces the weakest.
     if settings.share is not None:
         return ExposurePolicy(max_share=settings.share, is_exact=True)
-    budget = settings.max_warm_loss
-    if budget is None:
-        curve = [point for point in curve if not point.policy.is_limited]
-        recalls = [point.recall[:k][-1] for point in curve]
-    else:
-        recalls = [point.known_recall[:k][-1] for point in curve]
+    if (budget := settings.max_warm_loss) is not None:
+        found = _within(budget, curve, [point.known_recall[:k][-1] for point in curve])
+        return found or ExposurePolicy(max_share=budget, is_exact=True)
+    if (budget := settings.max_trial_loss) is not None:
+        found = _within(budget, trials, [point.recall[:k][-1] for point in trials])
+        return found or ExposurePolicy(level=min(budget, POLICIES[-1].level))
+    if not trials or not trials[0].recall[:k][-1]:
+        return ExposurePolicy(level=UNVALIDATED_LEVEL)
+    levels = [MOST_LEVEL]
+    for length in (k, LIST_LENGTH):  # the loader may be asked for longer lists than are published
+        recalls = [point.recall[:length][-1] for point in trials]
+        lead = max(0, 1 - baseline[:length][-1] / recalls[0])
+        found = _within(min(MOST_LOSS, SHARE_OF_LEAD * lead), trials, recalls)
+        levels += [found.level] if found else []
+    return ExposurePolicy(level=max(LEAST_LEVEL, min(levels)))
+
+
+def _within(
+    budget: float, curve: Sequence[PolicyRecall], recalls: list[float]
+) -> ExposurePolicy | None:
+    """The policy that loses this share of the first point's recall, or None if that has none."""
     if not recalls or not recalls[0]:
-        # One slot in n costs at most one hit in n, since it pushes out a list's weakest.
-        if budget is None:
-            return ExposurePolicy(level=min(UNVALIDATED_LEVEL, 2 * settings.max_trial_loss))
-        return ExposurePolicy(max_share=budget, is_exact=True)
-    budget = settings.max_trial_loss if budget is None else budget
+        return None
     losses = [1 - recall / recalls[0] for recall in recalls]
     over = next((n for n, loss in enumerate(losses) if loss > budget), None)
     if over is None:

@@ -21,7 +21,7 @@ from thaw_core.settings import LIST_LENGTH
 
 SAMPLED_ITEMS, MAX_TARGETS = 256, 40
 """For each request: how many items stand for the catalog, and how many may be its targets."""
-PRIOR_STRENGTH = 10.0
+PRIOR_STRENGTH = 2.0
 
 
 @dataclass(frozen=True)
@@ -126,21 +126,41 @@ def _softmax_regression(
     return minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
 
 
+def best_recall(baselines: list[RankerParameters], validation: ValidationSet) -> list[float]:
+    """At each list length from 1, the recall of the best of these rankers."""
+    items = ItemStatistics(validation.features)
+    rankers, found = (
+        [NightlyRanker(each, items) for each in baselines],
+        np.zeros((len(baselines), LIST_LENGTH + 1)),
+    )
+    for batch, targets in validation.batches(items):
+        for counts, ranker in zip(found, rankers, strict=True):
+            counts += _rank_counts(ranks_in(ranker.lists(batch, LIST_LENGTH).items, targets))
+    return _recalls(found).max(axis=0).tolist()
+
+
+def _rank_counts(ranks: NDArray) -> NDArray:
+    """How many queries have each rank, where 0 is a miss."""
+    return np.bincount(ranks, minlength=LIST_LENGTH + 1)
+
+
+def _recalls(counts: NDArray) -> NDArray:
+    return (counts[..., 1:].cumsum(axis=-1) / counts.sum(axis=-1, keepdims=True).clip(1)).round(6)
+
+
 def exposure_curve(parameters: RankerParameters, validation: ValidationSet) -> list[PolicyRecall]:
     """The recall under each of POLICIES, at every list length. Empty if there is no query."""
     items = ItemStatistics(validation.features)
     ranker = NightlyRanker(parameters, items)
-    found = np.zeros((len(POLICIES), 2, LIST_LENGTH + 1))  # by rank, where 0 is a miss
+    found = np.zeros((len(POLICIES), 2, LIST_LENGTH + 1))
     for batch, targets in validation.batches(items):
         candidates = ranker.candidates(batch, LIST_LENGTH, is_limited=True, explores=True)
         is_known = ~candidates.is_new[targets.values]
         for counts, policy in zip(found, POLICIES, strict=True):
             ranks = ranks_in(candidates.lists(policy, LIST_LENGTH).items, targets)
-            counts[0] += np.bincount(ranks, minlength=LIST_LENGTH + 1)
-            counts[1] += np.bincount(ranks[is_known], minlength=LIST_LENGTH + 1)
-    recalls = (found[..., 1:].cumsum(axis=-1) / found.sum(axis=-1, keepdims=True).clip(1)).round(6)
+            counts += [_rank_counts(ranks), _rank_counts(ranks[is_known])]
     return [
         PolicyRecall(policy=policy, recall=recall, known_recall=known)
-        for policy, (recall, known) in zip(POLICIES, recalls.tolist(), strict=True)
+        for policy, (recall, known) in zip(POLICIES, _recalls(found).tolist(), strict=True)
         if found.any()
     ]

@@ -14,8 +14,8 @@ from thaw_core.data.ragged import Ragged
 
 RECENT_EVENTS = 200
 """How many of a history's latest events the signals read. Repeats are counted over all."""
-ORDER_DECAY = 0.8
-"""The items of an order count this much of those of the order after it."""
+REORDER_DECAY = 0.8
+"""In an item's recent count, an order weighs this much of the one after it."""
 
 
 class Request(NamedTuple):
@@ -25,8 +25,8 @@ class Request(NamedTuple):
     """In microseconds. Items that launch later are not listed."""
     recent: NDArray[np.int64]
     """[2, events]: the items of the latest events, and their ages."""
-    bought: NDArray[np.int64]
-    """[3, distinct items]: the items, how many orders had each, and the age of the last one."""
+    bought: NDArray[np.float64]
+    """[3, distinct items]: the items, how many orders had each, and each one's recent count."""
     seen: NDArray[np.int64]
 
 
@@ -36,7 +36,8 @@ class History:
     def __init__(self, counts_repeats: bool) -> None:
         self._counts_repeats, self._orders, self._time = counts_repeats, 0, None
         self._recent: deque[tuple[int, int]] = deque(maxlen=RECENT_EVENTS)
-        self._bought: dict[int, tuple[int, int, int]] = {}
+        self._bought: dict[int, tuple[int, int, float, int]] = {}
+        """By item: the item, its count, its recent count at its last order, and that order."""
         self._seen: set[int] = set()
 
     def extend(self, items: Iterable[int], times: Iterable[Any], seen: Iterable[int]) -> None:
@@ -46,16 +47,17 @@ class History:
                 self._orders, self._time = self._orders + 1, time
             self._recent.append((item, self._orders))
             if self._counts_repeats:
-                count = self._bought[item][1] if item in self._bought else 0
-                self._bought[item] = item, count + 1, self._orders
+                _, count, recent, order = self._bought.get(item, (item, 0, 0.0, 0))
+                recent = recent * REORDER_DECAY ** (self._orders - order) + 1
+                self._bought[item] = item, count + 1, recent, self._orders
         self._seen.update(seen)
 
     def request(self, time: int) -> Request:
         recent = np.array(self._recent, np.int64).reshape(-1, 2).T
-        bought = np.array(list(self._bought.values()), np.int64).reshape(-1, 3).T
-        for rows in (recent, bought):
-            rows[-1] = self._orders - rows[-1]
-        return Request(time, recent, bought, np.fromiter(self._seen, np.int64, len(self._seen)))
+        recent[1] = self._orders - recent[1]
+        bought = np.array(list(self._bought.values()), np.float64).reshape(-1, 4).T
+        bought[2] *= REORDER_DECAY ** (self._orders - bought[3])
+        return Request(time, recent, bought[:3], np.fromiter(self._seen, np.int64, len(self._seen)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +84,13 @@ class RequestBatch:
     def recent(self) -> Ragged:
         return Ragged.from_rows([request.recent[0] for request in self.requests])
 
-    def recency_weights(self, decay: float = ORDER_DECAY) -> sparse.csr_array:
-        """[requests, catalog]: how much each item counts in each history. A row sums to one."""
+    def recency_weights(self, steepness: float = 1.0) -> sparse.csr_array:
+        """[requests, catalog]: how much each item counts in each history. A row sums to one.
+
+        An item of the n-th last order weighs n to the power of minus `steepness`.
+        """
         owners = self.recent.owners
-        weights = decay ** np.concatenate([request.recent[1] for request in self.requests])
+        weights = (1.0 + np.concatenate([each.recent[1] for each in self.requests])) ** -steepness
         weights /= np.bincount(owners, weights)[owners]
         shape = len(self), self.catalog_size
         return sparse.coo_array((weights, (owners, self.recent.values)), shape).tocsr()
@@ -95,7 +100,11 @@ class RequestBatch:
         """The `recency_weights` that most signals use."""
         return self.recency_weights()
 
-    def purchases(self) -> tuple[Ragged, NDArray, NDArray]:
-        """Each user's distinct items, with each one's number of orders and its last one's age."""
-        _, counts, ages = np.hstack([request.bought for request in self.requests])
-        return Ragged.from_rows([request.bought[0] for request in self.requests]), counts, ages
+    def purchases(self, is_recent: bool) -> sparse.csr_array:
+        """[requests, catalog]: how many of the user's orders had each item, or its recent count."""
+        items, counts, recent = np.hstack([request.bought for request in self.requests])
+        rows = Ragged.of(
+            items.astype(np.int64), np.array([each.bought.shape[1] for each in self.requests])
+        )
+        entries = recent if is_recent else counts, rows.values, rows.offsets
+        return sparse.csr_array(entries, shape=(len(self), self.catalog_size))

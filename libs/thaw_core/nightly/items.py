@@ -13,7 +13,7 @@ from thaw_core.data.catalog import Catalog
 from thaw_core.data.hashing import rehash
 from thaw_core.data.ragged import Ragged
 from thaw_core.data.schemas import DAY, SALES_COLUMNS, STATISTICS
-from thaw_core.features.words import tfidf, unit_rows
+from thaw_core.features.words import unit_tfidf
 from thaw_core.nightly.cooccurrence import BuyerVectors, Cooccurrence, growth, strongest
 from thaw_core.nightly.history import History, RequestBatch
 
@@ -43,7 +43,7 @@ class ItemFeatures:
     @cached_property
     def words(self) -> sparse.csr_array:
         """[catalog, words]: each title's TF-IDF weights, of unit length."""
-        return unit_rows(tfidf(self.catalog.titles)[0]).tocsr()
+        return unit_tfidf(self.catalog.titles).tocsr()
 
     @cached_property
     def draws(self) -> NDArray[np.int64]:

@@ -15,6 +15,8 @@ class RankerParameters(BaseModel, frozen=True):
     signals: list[Signal]
     curve: list[PolicyRecall] = []
     """What each exposure policy gave on validation. It is empty if that had no query."""
+    baseline_recall: list[float] = []
+    """What the best baseline gave there, at each list length from 1."""
     policy: ExposurePolicy = ExposurePolicy()
     new_days: float = 60
     new_events: int = 10
@@ -25,7 +27,9 @@ class RankerParameters(BaseModel, frozen=True):
         """Choose the policy for lists of length k. Only a blended run has one."""
         if not RUNS[self.run].blended:
             return self
-        return self.model_copy(update={"policy": choose_policy(self.curve, settings, k)})
+        return self.model_copy(
+            update={"policy": choose_policy(self.curve, self.baseline_recall, settings, k)}
+        )
 
     @field_serializer("signals")
     def _with_kinds(self, signals: list[Signal]) -> list[dict[str, Any]]:

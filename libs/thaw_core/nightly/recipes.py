@@ -4,36 +4,38 @@ from itertools import product
 
 from thaw_core.nightly.signals import (
     Buyers,
-    Freshness,
-    HasSold,
     LaunchDate,
     ModelScore,
     Neighbours,
     OwnPurchases,
     Sales,
     Signal,
+    SinceFirstSale,
+    SinceLaunch,
     TitleSimilarity,
 )
 from thaw_core.settings.runs import RUNS
 
 DEFAULT: list[Signal] = [
-    ModelScore(weight=0.4, halved_at=10),
+    ModelScore(weight=0.1),
+    ModelScore(weight=0.25, halved_at=10),
     TitleSimilarity(weight=3),
-    Buyers(weight=1),
-    Neighbours(weight=0.5),
+    Buyers(weight=2.3),
+    Neighbours(weight=0.55),
     Sales(weight=0.3, half_life=2),
-    Sales(weight=0.3, half_life=14, scale=10),
+    Sales(weight=0.35, half_life=14, scale=10),
     Sales(weight=0.1, half_life=60),
-    Sales(weight=0, half_life=None),
-    HasSold(weight=0),
-    Freshness(weight=0.5, half_life=1),
-    Freshness(weight=0.5, half_life=5),
-    Freshness(weight=0.5, half_life=30),
+    Sales(weight=0.15, half_life=None),
+    SinceLaunch(weight=0.3, half_life=1),
+    SinceLaunch(weight=0.3, half_life=5),
+    SinceLaunch(weight=1, half_life=30),
+    SinceFirstSale(weight=0.3, half_life=5),
+    SinceFirstSale(weight=1, half_life=30),
 ]
 """The weights are the prior, which holds where validation has too few queries to move them."""
 REPEATS: list[Signal] = [
-    OwnPurchases(weight=1, frequency=1, is_log=True),
-    OwnPurchases(weight=0.5, half_life=3),
+    OwnPurchases(weight=1, is_recent=False),
+    OwnPurchases(weight=0.4, is_recent=True),
 ]
 _TRENDS = (7, 2, 14, 30, 60, 365)
 
@@ -52,14 +54,12 @@ def variants(run: str, allow_repeats: bool) -> list[list[Signal]]:
         case "newest":
             return [[LaunchDate(weight=1), ties], [LaunchDate(weight=1)]]
         case "repeat":
-            return [
-                [OwnPurchases(weight=1, frequency=1, half_life=orders), ties]
-                for orders in (100, 30, 10, 3)
-            ]
+            often = OwnPurchases(weight=10, is_recent=False)
+            return [[often, OwnPurchases(weight=w, is_recent=True), ties] for w in (3, 0.1, 10, 30)]
         case "item-knn":
             return [
-                [Neighbours(weight=1, decay=decay, normalization=power), ties]
-                for decay, power in product((0.8, 0.97), (0.5, 0.25, 0))
+                [Neighbours(weight=1, steepness=steepness, normalization=power), ties]
+                for steepness, power in product((1, 0.3), (0.5, 0.25, 0))
             ]
     if RUNS[run].blended:
         return [DEFAULT + REPEATS * allow_repeats]

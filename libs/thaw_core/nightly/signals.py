@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from scipy import sparse
 
 from thaw_core.models.recommender import unit_length
-from thaw_core.nightly.history import ORDER_DECAY, RequestBatch
+from thaw_core.nightly.history import RequestBatch
 from thaw_core.nightly.items import ItemFeatures, ItemStatistics
 
 
@@ -79,21 +79,25 @@ class Sales(ItemSignal, frozen=True):
         )
 
 
-class HasSold(ItemSignal, frozen=True):
-    """Whether anyone has bought the item."""
-
-    def of_items(self, items: ItemStatistics) -> NDArray:
-        return (items.users > 0).astype(np.float64)
-
-
-class Freshness(ItemSignal, frozen=True):
-    """Decays from 1 at an item's launch, or at its first sale if it has no launch date."""
+class SinceLaunch(ItemSignal, frozen=True):
+    """Decays from 1 at an item's launch. It is 0 for an item with no launch date."""
 
     half_life: float
 
     def of_items(self, items: ItemStatistics) -> NDArray:
-        starts = np.where(items.features.is_dated, items.features.launches, items.first_sales)
-        return np.exp2(-items.days_since(starts).clip(0) / self.half_life)
+        return np.exp2(-items.days_since(items.features.launches).clip(0) / self.half_life)
+
+
+class SinceFirstSale(ItemSignal, frozen=True):
+    """Decays from 1 at the first sale of an item with no launch date. It is 0 for the others."""
+
+    half_life: float
+
+    def of_items(self, items: ItemStatistics) -> NDArray:
+        return (
+            np.exp2(-items.days_since(items.first_sales) / self.half_life)
+            * ~items.features.is_dated
+        )
 
 
 class LaunchDate(ItemSignal, frozen=True):
@@ -143,13 +147,14 @@ class Neighbours(SparseSignal, frozen=True):
     """How much an item co-occurs with those of the history, as a cosine, in logs."""
 
     reads_neighbours = True
-    decay: float = ORDER_DECAY
+    steepness: float = 1.0
+    """Of the history's recency weights."""
     normalization: float = 0.5
     """The power of each item's sales by which a pair's weight is divided."""
     scale: float = 300.0
 
     def values(self, batch: RequestBatch, items: ItemStatistics) -> sparse.csr_array:
-        weights = batch.recency_weights(self.decay)
+        weights = batch.recency_weights(self.steepness)
         distinct, which = np.unique(weights.indices, return_inverse=True)
         sales = items.sales[365]
         shares = weights.data / (sales[weights.indices] + 3) ** self.normalization
@@ -162,20 +167,15 @@ class Neighbours(SparseSignal, frozen=True):
 
 
 class OwnPurchases(SparseSignal, frozen=True):
-    """How often the user has bought the item, or how lately, or the product of the two."""
+    """The log of how many of the user's orders had the item, over their whole history."""
 
-    frequency: float = 0.0
-    """The power of the number of orders that had the item."""
-    is_log: bool = False
-    half_life: float | None = None
-    """Of the last of those orders, in orders."""
+    is_recent: bool
+    """If so, later orders count more."""
 
     def values(self, batch: RequestBatch, items: ItemStatistics) -> sparse.csr_array:
-        bought, counts, ages = batch.purchases()
-        values = (np.log1p(counts) if self.is_log else counts.astype(np.float64)) ** self.frequency
-        values *= np.exp2(-ages / self.half_life) if self.half_life else 1
-        entries = values, bought.values, bought.offsets
-        return sparse.csr_array(entries, shape=(len(batch), batch.catalog_size))
+        counts = batch.purchases(self.is_recent)
+        counts.data = np.log1p(counts.data)
+        return counts
 
 
 def title_cosines(batch: RequestBatch, features: ItemFeatures, titles: sparse.csr_array) -> NDArray:

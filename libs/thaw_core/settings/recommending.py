@@ -60,8 +60,8 @@ class Train(Section):
 
 
 class Exposure(Section):
-    max_trial_loss: Fraction = 0.05
-    """The share of the served lists' recall that may be given up to try new items."""
+    max_trial_loss: Fraction | None = None
+    """The share of served recall to give up for trying new items. By default, part of the lead."""
     max_warm_loss: Fraction | None = None
     """Instead, a limit: the most that all new items may cost in the recall of the others."""
     share: Fraction | None = None

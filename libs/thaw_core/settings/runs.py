@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 BACKBONES = ("sasrec", "neumf")
-"""Each is a module of `thaw_core.models` with a `Backbone` class."""
+"""The torch networks. Each is the `name` of a class in `thaw_core.models`."""
 BASELINES = ("popular", "trending", "newest", "repeat", "item-knn")
 """The lists that a shop could make itself. Their signals are in `thaw_core.nightly.recipes`."""
 
@@ -22,7 +22,7 @@ class Run:
 
     @property
     def is_trained(self) -> bool:
-        return self.model in BACKBONES
+        return self.model not in (*BASELINES, "text-history")
 
     @property
     def is_baseline(self) -> bool:

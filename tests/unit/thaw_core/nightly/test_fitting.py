@@ -8,7 +8,7 @@ from thaw_core.nightly import fitting
 from thaw_core.nightly.items import ItemStatistics
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.nightly.replay import Replay
-from thaw_core.nightly.signals import Freshness, ModelScore, Sales
+from thaw_core.nightly.signals import ModelScore, Sales, SinceLaunch
 
 CUT = 70 * DAY
 
@@ -63,7 +63,7 @@ def test_the_fit_finds_what_drives_the_purchases(validation):
     signals = [
         ModelScore(weight=0),
         Sales(weight=0, half_life=None),
-        Freshness(weight=0.3, half_life=1),
+        SinceLaunch(weight=0.3, half_life=1),
     ]
     fitted = fitting.fit_weights(RankerParameters(run="default", signals=signals), validation)
     topic, sales, freshness = (signal.weight for signal in fitted.signals)

@@ -81,7 +81,7 @@ def reach(lists, item):
 
 @pytest.mark.parametrize(("unsold", "nightly_sales"), [(2, 1), (32, 1), (32, 3)])
 def test_a_new_item_that_sells_rises_and_one_that_does_not_fades(unsold, nightly_sales):
-    """The seller passes `new_events` in twelve nights, and the dud `new_days` in the months after."""
+    """The seller passes `new_events` in twelve nights, and the dud `new_days` after that."""
     shop, sells, fades = Shop(users=200, sold=1200, unsold=unsold), [], []
     seller, dud = shop.unsold[:2]
     batch, rng, night = shop.batch(END), np.random.default_rng(1), OPEN_DAYS
@@ -135,7 +135,7 @@ def test_a_share_is_met_and_a_limit_holds_even_where_new_items_earn_more():
     def share(freshness, **policy):
         ranker = ranker_of(items, **policy)
         signals = [
-            s.model_copy(update={"weight": freshness}) if "Fresh" in repr(s) else s
+            s.model_copy(update={"weight": freshness}) if "SinceLaunch" in repr(s) else s
             for s in ranker.parameters.signals
         ]
         ranker = type(ranker)(ranker.parameters.model_copy(update={"signals": signals}), items)
