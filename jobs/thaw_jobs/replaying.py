@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from thaw_core.data.catalog import Catalog
 from thaw_core.nightly.parameters import RankerParameters
-from thaw_core.nightly.replay import Replay
+from thaw_core.nightly.replay import ReplayLog
 from thaw_core.stages.specs.replaying import ReplayInputs
 from thaw_core.store import nightly
 from thaw_core.store.catalog import read_catalog
@@ -41,14 +41,14 @@ class ReplayReader:
         parts = inputs.query_vectors, inputs.item_vectors, inputs.calibration
         return ModelTables(*(tables.get(run) for tables in parts))
 
-    def replay(self, ranker: RankerParameters, is_frozen: bool = False) -> Replay:
+    def replay(self, ranker: RankerParameters, is_frozen: bool = False) -> ReplayLog:
         """If it `is_frozen`, the fit at the cut is its only refresh."""
         with_neighbours = any(signal.reads_neighbours for signal in ranker.signals)
         statistics = nightly.read_statistics(self.inputs.statistics, with_neighbours)
         if is_frozen:
             cut = self.inputs.clock.read_counts()["cut"]
             statistics = statistics.filter(pc.equal(statistics["refresh"].cast(pa.int64()), cut))
-        return Replay(self.requests, statistics, ranker.allow_repeats)
+        return ReplayLog(self.requests, statistics, ranker.allow_repeats)
 
 
 def user_ranges(spark: SparkSession, requests: int) -> DataFrame:

@@ -87,7 +87,7 @@ def item_statistics(
 
 
 def _neighbours(sales: DataFrame, seed: int) -> DataFrame:
-    """Each item's decayed count of pairs with each other item. A pair is dated at its later sale."""
+    """Each item's decayed count of pairs with each other. A pair is dated at its later sale."""
     order = "timestamp", keyed(seed, "moment", "user_id", "item_id", "timestamp"), "item_id"
     window = Window.partitionBy("user_id").orderBy(*order).rowsBetween(-cooccurrence.WINDOW, -1)
     weight = F.pow(0.5, F.col("age") / cooccurrence.HALF_LIFE)

@@ -31,14 +31,15 @@ def test_20_000_queries_by_200_000_items_rank_within_a_gigabyte():
 @pytest.mark.skipif(not (SHARED / "data/beauty").exists(), reason="../shared/data/beauty is absent")
 def test_beauty_agrees_with_the_reference_protocol(tmp_path):
     log, items = SHARED / "data/beauty/interactions.csv.gz", SHARED / "data/beauty/items.jsonl.gz"
-    settings = {"runs": ["popular", "text-history"]}
-    metrics = thaw.backtest(log, items, tmp_path / "out", settings=settings).metrics
-    rankings = thaw.export(tmp_path / "out", "rankings", tmp_path / "rankings.parquet")
-    command = [sys.executable, SHARED / "tools/reference.py", log, rankings]
-    reference = json.loads(subprocess.check_output(command))
-    assert set(metrics["queries"]) == {36_234, 13_909, 36_234 + 13_909}
-    for row in metrics.itertuples():
-        assert row.recall == reference[row.run][f"{row.group}@{row.k}"]
+    settings = {"runs": ["popular", "trending", "item-knn", "text-history"]}
+    results = thaw.backtest(log, items, tmp_path / "out", settings=settings)
+    assert set(results.metrics["queries"]) == {36_234, 13_909, 36_234 + 13_909}
+    for protocol in ("", "replay_"):
+        rankings = thaw.export(results.path, f"{protocol}rankings", tmp_path / "rankings.parquet")
+        command = [sys.executable, SHARED / "tools/reference.py", log, rankings]
+        reference = json.loads(subprocess.check_output(command))
+        for row in results.table(f"{protocol}metrics").itertuples():
+            assert row.recall == reference[row.run][f"{row.group}@{row.k}"]
 
 
 @pytest.mark.skipif(not (SHARED / "data/pantry").exists(), reason="../shared/data/pantry is absent")

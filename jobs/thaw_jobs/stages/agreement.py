@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pyspark.sql import SparkSession
 
 from thaw_core.data.schemas import AGREEMENT_GAPS, DIVERSITY
-from thaw_core.settings.methods import Way
+from thaw_core.settings.methods import Exploration
 from thaw_core.similarity import curves, feedback
 from thaw_core.similarity.exploring import Explorer
 from thaw_core.similarity.intervals import Interval, IntervalEstimator
@@ -17,7 +17,7 @@ from thaw_core.stages.specs.similarity import AgreementTask
 from thaw_core.store.corpus import read_corpus
 
 Row = dict[str, Any]
-Curves = dict[tuple[str, Way], list[curves.DiversityPoint]]
+Curves = dict[tuple[str, Exploration], list[curves.DiversityPoint]]
 
 
 def run(spark: SparkSession, task: AgreementTask) -> None:
@@ -60,7 +60,9 @@ def score_method(task: AgreementTask, method: str) -> NDArray:
     return choices.credit(scores)
 
 
-def compute_curve(task: AgreementTask, method: str, strategy: Way) -> list[curves.DiversityPoint]:
+def compute_curve(
+    task: AgreementTask, method: str, strategy: Exploration
+) -> list[curves.DiversityPoint]:
     """Return one diversity curve, with TF-IDF as the reference. It runs on an executor."""
     corpus = read_corpus(task)
     explorer = Explorer(corpus.build_index(method), corpus.is_eligible, corpus.seed, strategy)

@@ -19,7 +19,7 @@ from thaw_core.nightly import recipes
 from thaw_core.nightly.items import ItemFeatures, ItemStatistics, compact
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.nightly.ranker import NightlyRanker
-from thaw_core.nightly.replay import Replay
+from thaw_core.nightly.replay import ReplayLog
 from thaw_core.nightly.rows import RecommendationBuilder
 from thaw_core.stages.specs.serving import PublishTask
 from thaw_core.store import nightly
@@ -66,7 +66,7 @@ class Publisher:
             nightly.users_between(**row) for batch in ranges for row in batch.to_pylist()
         ):
             requests = nightly.read_requests(inputs.requests, users)
-            replay = Replay(requests, STATISTICS.empty_table(), self.parameters.allow_repeats)
+            replay = ReplayLog(requests, STATISTICS.empty_table(), self.parameters.allow_repeats)
             for rows, batch in replay.batches(ranker.items, self.model.queries(users)):
                 owners, listed = builder.rows(ranker.lists(batch, self.task.params.k))
                 firsts = pa.array(owners, mask=listed["rank"].to_numpy() > 1)

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from thaw.checkup import Check
 from thaw.console.display import duration
-from thaw.reports.wording import baseline_of, counted, whose
+from thaw.reports.phrases import baseline_of, counted, whose
 from thaw.runtime.workspace import Workspace
 from thaw_core.io import tables
 

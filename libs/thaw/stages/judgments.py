@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from thaw.annotation.reading import Row, as_text, read_vote_rows
-from thaw.reports.wording import counted, whose
+from thaw.reports.phrases import counted, whose
 from thaw.runtime.workspace import Workspace
 from thaw_core.data.schemas import REJECTED_VOTES, VOTES
 from thaw_core.errors import InputError

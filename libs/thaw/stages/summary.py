@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from thaw.reports import plots
+from thaw.reports.phrases import baseline_of, counted, join_names, whose
 from thaw.reports.rendering import render
-from thaw.reports.wording import baseline_of, counted, join_names, whose
 from thaw.runtime.plan import AGREEMENT_REPORT
 from thaw.runtime.workspace import Workspace
 from thaw_core.stages.specs.similarity import SummaryTask

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from thaw_core.data.catalog import Catalog
 from thaw_core.data.ragged import Ragged
 from thaw_core.models.recommender import ModelState, Recommender
-from thaw_core.models.signals import SIGNALS, Signal
+from thaw_core.models.signals import SIGNALS, FrozenSignal
 
 BlendWeights = dict[str, tuple[float, float]]
 """For each signal, its weight for warm items and for cold items."""
@@ -22,12 +22,12 @@ BlendWeights = dict[str, tuple[float, float]]
 PRIOR: BlendWeights = {name: signal.prior for name, signal in SIGNALS.items()}
 
 
-def fit_signals(catalog: Catalog, names: Iterable[str] = SIGNALS) -> list[Signal]:
+def fit_signals(catalog: Catalog, names: Iterable[str] = SIGNALS) -> list[FrozenSignal]:
     """Fit the named signals, by default all, on a training catalog."""
     return [SIGNALS[name].fit(catalog) for name in names]
 
 
-def signals_from_state(state: ModelState) -> list[Signal]:
+def signals_from_state(state: ModelState) -> list[FrozenSignal]:
     """The fitted signals that `Blend.state` holds."""
     stored = json.loads(state.documents["signals"])
     return [SIGNALS[name](**fields) for name, fields in stored.items()]
@@ -40,7 +40,7 @@ class Signals:
     """
 
     def __init__(
-        self, backbone: Recommender, catalog: Catalog, fitted: list[Signal] | None = None
+        self, backbone: Recommender, catalog: Catalog, fitted: list[FrozenSignal] | None = None
     ) -> None:
         self.backbone, self.catalog = backbone, catalog
         self.fitted = fitted or fit_signals(catalog)

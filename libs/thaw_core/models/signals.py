@@ -18,7 +18,7 @@ from thaw_core.features.words import Tfidf, shared_words, sketch
 from thaw_core.models.recommender import Recommender, SimilarToHistory, recency_weights
 
 
-class Signal(BaseModel, extra="forbid"):
+class FrozenSignal(BaseModel, extra="forbid"):
     """One ranking signal. To add one, write a subclass and list it in `SIGNALS`."""
 
     name: ClassVar[str]
@@ -55,7 +55,7 @@ def _history_mean(values: NDArray) -> Callable[[Ragged], NDArray]:
     return lambda histories: recency_weights(histories, len(values)) @ values
 
 
-class BackboneScore(Signal):
+class BackboneScore(FrozenSignal):
     """The backbone's own score."""
 
     name, prior = "backbone", (0.5, 0.5)
@@ -64,7 +64,7 @@ class BackboneScore(Signal):
         return backbone
 
 
-class TitleWords(Signal):
+class TitleWords(FrozenSignal):
     """The TF-IDF cosine of an item's title with those of the history."""
 
     name, prior = "title words", (4.0, 4.0)
@@ -88,7 +88,7 @@ class TitleWords(Signal):
         return SimilarToHistory(sketch(weights, tfidf.vocabulary, self.width))
 
 
-class Popularity(Signal):
+class Popularity(FrozenSignal):
     """The smoothed logarithm of the number of users who have an event on the item."""
 
     name = "popularity"
@@ -110,7 +110,7 @@ class RecentPopularity(Popularity):
         return catalog.column("recent_events")
 
 
-class Newness(Signal):
+class Newness(FrozenSignal):
     """One for a new item, halving with every `half_life` of the catalog's `age`."""
 
     name = "newness"
@@ -133,7 +133,7 @@ class TasteForNewness(Newness):
         return ScalarProduct(newness, _history_mean(newness))
 
 
-class ColdShareOfHistory(Signal):
+class ColdShareOfHistory(FrozenSignal):
     """The share of cold items in the history. It moves all cold items against all warm ones."""
 
     name = "cold share of history"
@@ -142,7 +142,7 @@ class ColdShareOfHistory(Signal):
         return ScalarProduct(np.ones(len(catalog)), _history_mean(catalog.is_cold.astype(float)))
 
 
-class HistoryLength(Signal):
+class HistoryLength(FrozenSignal):
     """The history's log length. It moves all cold items against all warm ones."""
 
     name = "history length"
@@ -151,7 +151,7 @@ class HistoryLength(Signal):
         return ScalarProduct(np.ones(len(catalog)), lambda histories: np.log(histories.lengths))
 
 
-SIGNALS: dict[str, type[Signal]] = {
+SIGNALS: dict[str, type[FrozenSignal]] = {
     signal.name: signal
     for signal in (
         BackboneScore,

@@ -15,7 +15,7 @@ from thaw_core.nightly.history import RequestBatch
 from thaw_core.nightly.items import ItemFeatures, ItemStatistics
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.nightly.ranker import NightlyRanker
-from thaw_core.nightly.replay import Replay
+from thaw_core.nightly.replay import ReplayLog
 from thaw_core.nightly.signals import Signal
 from thaw_core.settings import LIST_LENGTH
 
@@ -28,7 +28,7 @@ PRIOR_STRENGTH = 2.0
 class ValidationSet:
     """A sample of a validation split's requests, which can be replayed many times."""
 
-    replay: Replay
+    replay: ReplayLog
     wanted: NDArray[np.bool_]
     features: ItemFeatures
     vectors: NDArray | None

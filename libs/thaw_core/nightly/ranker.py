@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from thaw_core.nightly.exploration import Explorer
 from thaw_core.nightly.exposure import Candidates
 from thaw_core.nightly.history import RequestBatch
 from thaw_core.nightly.items import ItemStatistics
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.nightly.signals import ItemSignal, SparseSignal, VectorSignal
+from thaw_core.nightly.trials import TrialSelector
 from thaw_core.ranking.topk import TopK, merge_top_k, top_k_of
 
 
@@ -36,7 +36,7 @@ class NightlyRanker:
         self.signals = [signal for signal in parameters.signals if signal.weight]
         self._personal = [each for each in self.signals if not isinstance(each, ItemSignal)]
         self._latest: _Refresh | None = None
-        self._explorer: Explorer | None = None
+        self._trials: TrialSelector | None = None
 
     @property
     def _refresh(self) -> _Refresh:
@@ -84,10 +84,10 @@ class NightlyRanker:
             ranked = top_k_of(scores, columns, k)
         picks = TopK.empty(len(batch), 0)
         if explores:
-            if self._explorer is None:
-                self._explorer = Explorer(self.items, self.parameters.new_days, is_new)
+            if self._trials is None:
+                self._trials = TrialSelector(self.items, self.parameters.new_days, is_new)
             among = is_new if self.parameters.policy.is_exact else None
-            picks = self._explorer.picks(batch, scores, k, among)
+            picks = self._trials.picks(batch, scores, k, among)
         return Candidates(ranked, picks, is_new, self.draws(batch))
 
     def draws(self, batch: RequestBatch) -> NDArray[np.float64]:

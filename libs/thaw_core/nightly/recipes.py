@@ -3,40 +3,17 @@
 from itertools import product
 
 from thaw_core.nightly.signals import (
-    Buyers,
+    DEFAULT,
+    REPEATS,
     LaunchDate,
     ModelScore,
     Neighbours,
     OwnPurchases,
     Sales,
     Signal,
-    SinceFirstSale,
-    SinceLaunch,
-    TitleSimilarity,
 )
 from thaw_core.settings.runs import RUNS
 
-DEFAULT: list[Signal] = [
-    ModelScore(weight=0.1),
-    ModelScore(weight=0.25, halved_at=10),
-    TitleSimilarity(weight=3),
-    Buyers(weight=2.3),
-    Neighbours(weight=0.55),
-    Sales(weight=0.3, half_life=2),
-    Sales(weight=0.35, half_life=14, scale=10),
-    Sales(weight=0.1, half_life=60),
-    Sales(weight=0.15, half_life=None),
-    SinceLaunch(weight=0.3, half_life=1),
-    SinceLaunch(weight=0.3, half_life=5),
-    SinceLaunch(weight=1, half_life=30),
-    SinceFirstSale(weight=0.3, half_life=5),
-    SinceFirstSale(weight=1, half_life=30),
-]
-"""The weights are the prior, which holds where validation has too few queries to move them."""
-REPEATS: list[Signal] = [
-    OwnPurchases(weight=1, is_recent=False),
-    OwnPurchases(weight=0.4, is_recent=True),
-]
 _TRENDS = (7, 2, 14, 30, 60, 365)
 
 

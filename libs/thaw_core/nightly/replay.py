@@ -19,7 +19,7 @@ MIN_BATCH, MAX_BATCH = 8, 512
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplayLog:
     """Some users' requests, and what each refresh adds to the statistics."""
 
     requests: pa.Table

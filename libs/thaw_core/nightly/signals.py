@@ -181,3 +181,27 @@ class OwnPurchases(SparseSignal, frozen=True):
 def title_cosines(batch: RequestBatch, features: ItemFeatures, titles: sparse.csr_array) -> NDArray:
     """[requests, titles], for some rows of `features.words`."""
     return (titles @ unit_length((batch.weights @ features.words).toarray()).T).T
+
+
+DEFAULT: list[Signal] = [
+    ModelScore(weight=0.1),
+    ModelScore(weight=0.25, halved_at=10),
+    TitleSimilarity(weight=3),
+    Buyers(weight=2.3),
+    Neighbours(weight=0.55),
+    Sales(weight=0.3, half_life=2),
+    Sales(weight=0.35, half_life=14, scale=10),
+    Sales(weight=0.1, half_life=60),
+    Sales(weight=0.15, half_life=None),
+    SinceLaunch(weight=0.3, half_life=1),
+    SinceLaunch(weight=0.3, half_life=5),
+    SinceLaunch(weight=1, half_life=30),
+    SinceFirstSale(weight=0.3, half_life=5),
+    SinceFirstSale(weight=1, half_life=30),
+]
+"""The signals of `default`. These weights are the prior, which validation moves."""
+REPEATS: list[Signal] = [
+    OwnPurchases(weight=1, is_recent=False),
+    OwnPurchases(weight=0.4, is_recent=True),
+]
+"""Added to them where repeats are allowed."""

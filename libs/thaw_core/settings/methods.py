@@ -15,7 +15,7 @@ Method = Literal[
     "default",
     "feedback",
 ]
-Way = Literal["greedy", "epsilon", "noise", "thompson"]
+Exploration = Literal["greedy", "epsilon", "noise", "thompson"]
 """Of exploring."""
 
 TUNED = ("ct", "varct")

@@ -6,14 +6,14 @@ from pydantic import Field, model_validator
 
 from thaw_core.errors import InputError
 from thaw_core.settings.bounds import Name, at_most
-from thaw_core.settings.methods import Method, Way
+from thaw_core.settings.methods import Exploration, Method
 from thaw_core.settings.section import Section, Share
 
 
 class Similar(Section):
     method: Method = "default"
     k: Annotated[int, Field(ge=1, le=1000)] = 10
-    exploration: Way = "greedy"
+    exploration: Exploration = "greedy"
     diversity: Annotated[float, Field(ge=1, le=9)] = 3
     """When exploring: the distinct items in ten draws of a list's first slot."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from thaw_core.settings.methods import TUNED, Way
+from thaw_core.settings.methods import TUNED, Exploration
 from thaw_core.similarity.choices import Choices
 from thaw_core.similarity.diversity import DRAWS, DiversityCalibrator
 from thaw_core.similarity.exploring import Explorer
@@ -27,14 +27,14 @@ class DiversityPoint:
     """Each task's agreement credit, averaged over the draws."""
 
 
-def select_curves(methods: Sequence[str]) -> list[tuple[str, Way]]:
+def select_curves(methods: Sequence[str]) -> list[tuple[str, Exploration]]:
     """Return the (method, exploration strategy) pairs that get a curve.
 
     `feedback` gets none, because it can be measured only on held-out tasks.
     """
     others = [method for method in methods if method not in ("random", "feedback")]
     chosen = [method for method in methods if method in (*TUNED, "default")] or others[-1:]
-    strategies: tuple[Way, ...] = ("epsilon", "noise", "thompson")
+    strategies: tuple[Exploration, ...] = ("epsilon", "noise", "thompson")
     return [
         (m, strategy)
         for m in chosen

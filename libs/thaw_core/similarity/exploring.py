@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from thaw_core.data.hashing import rehash, seed_of
 from thaw_core.models.recommender import unit_length
 from thaw_core.ranking.topk import NO_ITEM, TILE_SCORES, top_k_of
-from thaw_core.settings.methods import Way
+from thaw_core.settings.methods import Exploration
 from thaw_core.similarity.index import HybridIndex
 
 
@@ -25,7 +25,7 @@ class Explorer:
     is_eligible: NDArray[np.bool_]
     """Which items may appear in a list."""
     seed: int
-    strategy: Way = "greedy"
+    strategy: Exploration = "greedy"
     level: float = 0.0
     """How much to explore, where 0 is greedy.
 

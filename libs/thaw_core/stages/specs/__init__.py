@@ -1,15 +1,13 @@
 """One `Task` subclass for each kind of work. Stages run in the order of these imports."""
 
 # ruff: noqa: I001
-from thaw_core.stages.specs import (
-    preparing,
-    training,
-    ranking,
-    replaying,
-    evaluating,
-    serving,
-    similarity,
-)
+from thaw_core.stages.specs import preparing
+from thaw_core.stages.specs import training
+from thaw_core.stages.specs import ranking
+from thaw_core.stages.specs import replaying
+from thaw_core.stages.specs import evaluating
+from thaw_core.stages.specs import serving
+from thaw_core.stages.specs import similarity
 from thaw_core.stages.task import Engine
 from thaw_core.stages.task import Task
 

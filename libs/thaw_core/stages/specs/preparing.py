@@ -6,12 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from thaw_core.io.sources import Source
-from thaw_core.settings import (
-    Embed,
-    Events,
-    Ingest,
-    Split,
-)
+from thaw_core.settings import Embed, Events, Ingest, Split
 from thaw_core.stages import tables as t
 from thaw_core.stages.task import Pretrained, Task, TaskParams, TaskTables
 

@@ -7,7 +7,7 @@ from thaw_core.data.schemas import DAY, REQUESTS
 from thaw_core.nightly import fitting
 from thaw_core.nightly.items import ItemStatistics
 from thaw_core.nightly.parameters import RankerParameters
-from thaw_core.nightly.replay import Replay
+from thaw_core.nightly.replay import ReplayLog
 from thaw_core.nightly.signals import ModelScore, Sales, SinceLaunch
 
 CUT = 70 * DAY
@@ -25,7 +25,7 @@ def validation_of(shop):
             histories.append(events[:n])
     order = np.argsort([row["timestamp"] for row in rows], kind="stable")
     steps = [statistics_of(shop.events, b * DAY, a * DAY) for a, b in ((0, 70), (70, 80), (80, 90))]
-    replay = Replay(
+    replay = ReplayLog(
         pa.Table.from_pylist(rows, REQUESTS).take(order), pa.concat_tables(steps), False
     )
     return fitting.ValidationSet(

@@ -13,17 +13,18 @@ from thaw_core.nightly.items import ItemStatistics
 from thaw_core.nightly.signals import title_cosines
 from thaw_core.ranking.topk import TILE_SCORES, TopK, top_k_of
 
-MODEL_WEIGHT, TITLE_WEIGHT = 0.5, 4.0
+MODEL_WEIGHT, TITLE_WEIGHT = 0.4, 3.0
 """An item's fit to a user is this sum of the trained model's score and the title cosine."""
 FIRST_REACH, MAX_REACH = 0.125, 0.25
 """The share of users on whom an item may be tried: before its first sale, and ever."""
-TAPER = 3
-"""An item's need for trials falls with this power of one plus its sales."""
+TAPER_DAYS, MOST_CREDIT = 4.0, 2.0
+"""After its first sale an item's need for trials halves in so many days. Each sale puts that off,
+by a factor up to MOST_CREDIT, so that an item does not drop when it starts to sell."""
 LEAST_NEED = 1e-3
 _REACHES = MAX_REACH * 0.5 ** np.arange(9)
 
 
-class Explorer:
+class TrialSelector:
     """Orders the items that need trials, for each request.
 
     Args:
@@ -34,8 +35,8 @@ class Explorer:
 
     def __init__(self, items: ItemStatistics, new_days: float, also: NDArray[np.bool_]) -> None:
         self.items, self.new_days = items, new_days
-        # Need only falls as time passes, so no item joins the pool later.
-        is_wanted = (self._need() > LEAST_NEED) | also
+        # Only its credit can raise an item's need, so no other item joins the pool later.
+        is_wanted = (MOST_CREDIT * self._need() > LEAST_NEED) | also
         self.pool = np.flatnonzero(is_wanted & items.features.is_listable).astype(np.int32)
         self._typical_fit = np.zeros(len(self.pool))
         self._thresholds = np.zeros((len(self.pool), len(_REACHES)))
@@ -50,7 +51,10 @@ class Explorer:
         return self.new_days / (self.new_days + 2 * self.items.days_on_sale + 1e-9)
 
     def _need(self) -> NDArray:
-        return self._fading() / (1.0 + self.items.users) ** TAPER
+        items = self.items
+        selling = np.where(items.users > 0, items.days_since(items.first_sales), 0)
+        credit = np.minimum(np.sqrt(1 + items.users), MOST_CREDIT)
+        return self._fading() * credit * np.exp2(-selling / TAPER_DAYS)
 
     def _fits(self, batch: RequestBatch, items: NDArray) -> NDArray[np.float32]:
         features = self.items.features
