@@ -15,9 +15,11 @@ from thaw_core.ranking.topk import TILE_SCORES, TopK, top_k_of
 
 MODEL_WEIGHT, TITLE_WEIGHT = 0.4, 3.0
 """An item's fit to a user is this sum of the trained model's score and the title cosine."""
-FIRST_REACH, MAX_REACH = 0.125, 0.25
+FIRST_REACH, MAX_REACH = 0.2, 0.25
 """The share of users on whom an item may be tried: before its first sale, and ever."""
-TAPER_DAYS, MOST_CREDIT = 4.0, 2.0
+REACH_FADING = 0.4
+"""The reach of an unsold item fades as this power of its need."""
+TAPER_DAYS, MOST_CREDIT = 3.0, 2.0
 """After its first sale an item's need for trials halves in so many days. Each sale puts that off,
 by a factor up to MOST_CREDIT, so that an item does not drop when it starts to sell."""
 LEAST_NEED = 1e-3
@@ -29,7 +31,7 @@ class TrialSelector:
 
     Args:
         items: The statistics, which may be added to later.
-        new_days: After so many days with no sale, an item's reach has fallen to a third.
+        new_days: After so many days with no sale, an item's need for trials has fallen to a third.
         also: More items that `picks` may be asked to choose among.
     """
 
@@ -88,11 +90,11 @@ class TrialSelector:
     def _least_fits(self, rows: NDArray, need: NDArray) -> NDArray:
         """The fit above which each item reaches no more than its share of typical users.
 
-        That share follows the item's rate of sales: it rises with each sale, and fades without.
+        That share rises with the item's first sale, and fades without one.
         Near LEAST_NEED it shrinks to nothing, so that no item drops at that threshold.
         """
         items = self.pool[rows]
-        rate = FIRST_REACH * (1 + self.items.users[items]) * self._fading()[items]
+        rate = FIRST_REACH * (1 + self.items.users[items]) * self._fading()[items] ** REACH_FADING
         reach = np.minimum(rate, MAX_REACH) * np.minimum(np.log(need / LEAST_NEED) / 4, 1)
         place = np.log2(MAX_REACH / reach).clip(max=len(_REACHES) - 1)
         lower = place.astype(int).clip(max=len(_REACHES) - 2)
