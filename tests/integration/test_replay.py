@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from browsing import PHONE, chromium, overflows
 from nightly_shop import statistics_of
 from protocol import cut_of, queries_of, ranks_of
 
@@ -80,6 +81,15 @@ def test_refreshes_help_and_the_verdict_meets_the_best_baseline(results):
     assert f"Ship {RUN}" in results.report.read_text()
 
 
+def test_the_report_is_readable_on_a_phone(results):
+    with chromium() as browser:
+        page = browser.new_page(viewport=PHONE)
+        page.set_content(results.report.read_text())
+        assert not overflows(page)
+        label = page.locator("svg text", has_text="weeks since the fit").first
+        assert label.bounding_box()["height"] >= 10
+
+
 def test_a_refresh_adds_just_the_sales_of_the_day_before_it(results, events):
     """Plain Python is given no event from the refresh on, so none of those can have leaked."""
     item = results.table("catalog").set_index("item_id")["item"]
@@ -120,8 +130,7 @@ def test_the_real_nightly_job_gives_the_lists_of_the_replay_on_three_days(
     (log, items), cut, out = shop, cut_of(events), tmp_path / "served"
     times = results.table("queries").timestamp
     days = times[times >= cut.ceil("D")].dt.floor("D").value_counts()
-    nights = sorted([days.index[0], days[days.index > cut + 70 * ONE_DAY].index[0]])
-    nights = [days.sort_index().index[0], *nights]
+    nights = days[days >= 5].sort_index().index[[0, 1, -1]]
     verb(
         "recommend",
         log[log.timestamp < cut],
@@ -131,7 +140,7 @@ def test_the_real_nightly_job_gives_the_lists_of_the_replay_on_three_days(
         settings={"serving.now": cut},
     )
     assert_serves_the_replay(out, results, RUN, log, cut, cut.ceil("D"))
-    for night in dict.fromkeys(nights):
+    for night in nights:
         verb("refresh", log[log.timestamp < night], None, out, settings={"serving.now": night})
         assert assert_serves_the_replay(out, results, RUN, log, night, night + ONE_DAY)
 

@@ -131,7 +131,7 @@ def split(counts: dict[str, int]) -> Iterator[str]:
 
 def choice(card: ModelMetadata) -> str:
     chosen = card.choice
-    text = f"{chosen.epochs} epochs"
+    text = f"{chosen.epochs} epoch{'s' * (chosen.epochs != 1)}"
     if chosen.preference_weight or len(card.trials) > 1:
         text += f", preference weight {chosen.preference_weight:g}"
     if chosen.validation_ndcg is None:

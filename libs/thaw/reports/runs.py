@@ -2,6 +2,10 @@
 
 from thaw_core.settings.runs import RUNS
 
+_DEFAULT = (
+    "It matches an item's text to the user's purchases, learns each night from the item's sales "
+    "and buyers, and keeps some slots for trying new items."
+)
 _DESCRIPTIONS = {
     "popular": "The items that have sold most, ever.",
     "trending": "The items that have sold most lately.",
@@ -9,11 +13,8 @@ _DESCRIPTIONS = {
     "repeat": "What the user has bought most, then what is trending.",
     "item-knn": "What people who bought the user's items also bought.",
     "text-history": "The items whose text is most like that of the user's purchases.",
-    "default-no-llm": "The same as default, trained without the LLM.",
-    "default": (
-        "thaw's own list. It matches an item's text to the user's purchases, learns each night "
-        "from the item's sales and buyers, and keeps some slots for trying new items."
-    ),
+    "default-no-llm": f"thaw's own list, trained without the LLM. {_DEFAULT}",
+    "default": f"thaw's own list. {_DEFAULT}",
 }
 _VARIANTS = {
     "id": "It knows items by id, so it knows nothing of new ones.",

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy import sparse
 
+from thaw_core.features.words import unit_rows
 from thaw_core.models.recommender import unit_length
 from thaw_core.nightly.history import RequestBatch
 from thaw_core.nightly.items import ItemFeatures, ItemStatistics
@@ -140,7 +141,7 @@ class TitleSimilarity(Signal, frozen=True):
     """The TF-IDF cosine of an item's title with those of the history."""
 
     def values(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
-        return title_cosines(batch, items.features, items.features.words)
+        return (items.features.words @ title_profiles(batch, items.features).T.toarray()).T
 
 
 class Neighbours(SparseSignal, frozen=True):
@@ -178,9 +179,9 @@ class OwnPurchases(SparseSignal, frozen=True):
         return counts
 
 
-def title_cosines(batch: RequestBatch, features: ItemFeatures, titles: sparse.csr_array) -> NDArray:
-    """[requests, titles], for some rows of `features.words`."""
-    return (titles @ unit_length((batch.weights @ features.words).toarray()).T).T
+def title_profiles(batch: RequestBatch, features: ItemFeatures) -> sparse.csr_array:
+    """[requests, words]: the TF-IDF weights of each history's titles, of unit length."""
+    return unit_rows(batch.weights @ features.words)
 
 
 DEFAULT: list[Signal] = [

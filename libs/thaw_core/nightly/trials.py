@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from thaw_core.nightly.history import RequestBatch
 from thaw_core.nightly.items import ItemStatistics
-from thaw_core.nightly.signals import title_cosines
+from thaw_core.nightly.signals import title_profiles
 from thaw_core.ranking.topk import TILE_SCORES, TopK, top_k_of
 
 MODEL_WEIGHT, TITLE_WEIGHT = 0.4, 3.0
@@ -62,7 +62,7 @@ class TrialSelector:
         features = self.items.features
         assert batch.vectors is not None
         scores = batch.vectors.astype(np.float64) @ features.vectors[items].T
-        cosines = title_cosines(batch, features, features.words[items])
+        cosines = (features.words[items] @ title_profiles(batch, features).T).toarray().T
         return (MODEL_WEIGHT * scores + TITLE_WEIGHT * cosines).astype(np.float32)
 
     def picks(
