@@ -19,9 +19,11 @@ FIRST_REACH, MAX_REACH = 0.2, 0.25
 """The share of users on whom an item may be tried: before its first sale, and ever."""
 REACH_FADING = 0.4
 """The reach of an unsold item fades as this power of its need."""
-TAPER_DAYS, MOST_CREDIT = 3.0, 2.0
-"""After its first sale an item's need for trials halves in so many days. Each sale puts that off,
-by a factor up to MOST_CREDIT, so that an item does not drop when it starts to sell."""
+MOST_CREDIT = 1.5
+"""An item that is selling claims trials this much more than an unsold one, and so does not drop
+at its first sale. The claim halves every two days without another."""
+TAPER_DAYS = 10
+"""From an item's first sale on, its need for trials halves in so many days, as evidence comes."""
 LEAST_NEED = 1e-3
 _REACHES = MAX_REACH * 0.5 ** np.arange(9)
 
@@ -37,8 +39,8 @@ class TrialSelector:
 
     def __init__(self, items: ItemStatistics, new_days: float, also: NDArray[np.bool_]) -> None:
         self.items, self.new_days = items, new_days
-        # Only its credit can raise an item's need, so no other item joins the pool later.
-        is_wanted = (MOST_CREDIT * self._need() > LEAST_NEED) | also
+        # Uncertainty only falls as time passes, so no other item joins the pool later.
+        is_wanted = (MOST_CREDIT * self._uncertainty() > LEAST_NEED) | also
         self.pool = np.flatnonzero(is_wanted & items.features.is_listable).astype(np.int32)
         self._typical_fit = np.zeros(len(self.pool))
         self._thresholds = np.zeros((len(self.pool), len(_REACHES)))
@@ -53,10 +55,14 @@ class TrialSelector:
         return self.new_days / (self.new_days + 2 * self.items.days_on_sale + 1e-9)
 
     def _need(self) -> NDArray:
+        """Each item's claim to trials. It is 1 for an item that has just launched."""
         items = self.items
-        selling = np.where(items.users > 0, items.days_since(items.first_sales), 0)
-        credit = np.minimum(np.sqrt(1 + items.users), MOST_CREDIT)
-        return self._fading() * credit * np.exp2(-selling / TAPER_DAYS)
+        credit = np.where(items.users > 0, MOST_CREDIT * np.minimum(items.sales[2] / 0.7, 1), 1)
+        return self._uncertainty() * credit
+
+    def _uncertainty(self) -> NDArray:
+        selling = np.where(self.items.users > 0, self.items.days_since(self.items.first_sales), 0)
+        return self._fading() * np.exp2(-selling / TAPER_DAYS)
 
     def _fits(self, batch: RequestBatch, items: NDArray) -> NDArray[np.float32]:
         features = self.items.features

@@ -42,7 +42,7 @@ def test_logs_and_abandoned_work_do_not_pile_up(workspace):
     (workspace.logs / "spark.log").write("x" * retention.LOG_BYTES + "the end")
     (workspace.scratch / f"train-{'0' * 24}/checkpoint").write("")
     plan = workspace.plan("refresh")
-    resumed = workspace.task(plan.steps[-1], plan.settings.resources).in_scratch("part")
+    resumed = workspace.scratch_of(plan.steps[-1], workspace.input_heads(plan.steps[-1])) / "part"
     resumed.write("")
     clean(workspace)
     log = (workspace.logs / "spark.log").read()

@@ -82,24 +82,24 @@ def reach(lists, item):
 @pytest.mark.parametrize(("unsold", "nightly_sales"), [(2, 1), (32, 1), (32, 3)])
 def test_a_new_item_that_sells_rises_and_one_that_does_not_fades(unsold, nightly_sales):
     """The seller passes `new_events` in twelve nights, and the dud `new_days` after that."""
-    shop, sells, fades = Shop(users=200, sold=1200, unsold=unsold), [], []
+    shop, sells, fades = Shop(sold=1200, unsold=unsold), [], []
     seller, dud = shop.unsold[:2]
     batch, rng, night = shop.batch(END), np.random.default_rng(1), OPEN_DAYS
     items = shop.statistics(statistics_of(shop.events, END))
-    ranker = ranker_of(items, level=0.1)
-    for days in [1] * 12 + [30] * 5:
+    ranker, buyers = ranker_of(items, level=0.1), iter(range(0, 400, 8))
+    for days in [1] * 12 + [100] * 3:
         lists = ranker.lists(batch, 10)
         sells.append(reach(lists, seller))
         fades.append(reach(lists, dud))
         time = (night + days - 1) * DAY
-        shop.events += [(f"{night}-{n}", seller, time) for n in range(nightly_sales)]
+        shop.events += [(next(buyers), seller, time) for _ in range(nightly_sales * (days == 1))]
         shop.events += [(f"{night}+{n}", int(rng.integers(1200)), time) for n in range(12)]
         items.add(statistics_of(shop.events, (night + days) * DAY, night * DAY))
         night += days
     assert min(np.diff(sells[:13])) >= -0.01
     assert sells[12] > sells[0] > 0
     assert max(np.diff(fades)) <= 0.01
-    assert fades[-1] < 0.7 * fades[0]
+    assert fades[-1] < 0.8 * fades[0]
 
 
 def test_no_item_drops_when_it_stops_being_new_by_age(shop, batch):
@@ -112,7 +112,7 @@ def test_no_item_drops_when_it_stops_being_new_by_age(shop, batch):
         found.append((ranker.is_new[-1], reach(ranker.lists(batch, 10), shop.size - 1)))
     (was_new, before), (is_new, after) = found
     assert (was_new, is_new) == (True, False)
-    assert after == pytest.approx(before, abs=0.005)
+    assert after == pytest.approx(before, abs=0.01)
     assert after > 0.02
 
 

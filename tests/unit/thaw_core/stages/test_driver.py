@@ -18,7 +18,7 @@ def test_a_job_runs_its_file_of_tasks_and_logs_how_that_went(tmp_path, monkeypat
     def refuse(tasks):
         raise InputError("no")
 
-    task, ran, path = make_task(tmp_path, params={"k": 1}), [], tmp_path / "tasks.json"
+    task, ran, path = make_task(tmp_path), [], tmp_path / "tasks.json"
     assert "cannot see" in as_a_job(path, ran.append, monkeypatch, capsys)[1].error
     path.write_bytes(driver.dump_tasks([task]))
     assert (as_a_job(path, ran.append, monkeypatch, capsys), ran) == (
