@@ -1,4 +1,4 @@
-"""The candidates, and how popular each is. A user has one vote for an item, so a bot has one."""
+"""A split's candidates and their popularity. Popularity counts users, so a bot has one vote."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -48,7 +48,7 @@ def ordinary_events(events: DataFrame) -> DataFrame:
 
 
 def runaway_items(votes: DataFrame, total: int) -> dict[str, int]:
-    """The votes of each item that sells so far beyond the rest that it must not set the scale."""
+    """The votes of each runaway bestseller, which is left out when the time scale is measured."""
     sales = votes.groupBy("item_id").count()
     large = sales.where(F.col("count") > RUNAWAY_SHARE * total).collect()
     mean = total / sales.count() if large else 0
@@ -76,7 +76,7 @@ class Clock:
         return cls(present, max(1, present - median))
 
     def age(self, micros: Column | None = None) -> Column:
-        """Of a time, by default a row's timestamp."""
+        """The age of a time in median ages. By default it is that of the row's timestamp."""
         micros = F.unix_micros("timestamp") if micros is None else micros
         return F.greatest(self.present - micros, F.lit(0)) / self.median_age
 

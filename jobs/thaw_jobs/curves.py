@@ -31,7 +31,7 @@ _SUMS = ("cold_hits", "cold_queries", "warm_hits", "warm_queries", "cold_slots",
 
 
 class CalibrationSample:
-    """A run's lists for training histories. No test event has a say in a boost."""
+    """A run's shortlists for some training histories, which turn a level into an offset."""
 
     def __init__(self, shortlists: DataFrame) -> None:
         self.tops = tops_of(shortlists.where("is_probe").toArrow())
@@ -47,10 +47,10 @@ def by_run(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBa
 
 
 def curves(
-    shortlists: DataFrame, probes: dict[str, CalibrationSample], is_cold: NDArray
+    shortlists: DataFrame, samples: dict[str, CalibrationSample], is_cold: NDArray
 ) -> pa.Table:
     """Recall@50 and the share of cold slots, for each run at each level."""
-    boosts = {run: [found.boost(level) for level in LEVELS] for run, found in probes.items()}
+    boosts = {run: [found.boost(level) for level in LEVELS] for run, found in samples.items()}
 
     def partial_sums(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for run, batch in by_run(batches):
@@ -90,7 +90,7 @@ class OperatingPoint:
 
 
 def operating_point(
-    run: str, probes: CalibrationSample, validation_curves: pa.Table, exposure: Exposure
+    run: str, sample: CalibrationSample, validation_curves: pa.Table, exposure: Exposure
 ) -> OperatingPoint:
     if not RUNS[run].blended:
         return OperatingPoint(run, None, Boost(), "the model's own scores")
@@ -104,5 +104,5 @@ def operating_point(
         level = warm_budget(exposure) if exposure.share is None else exposure.share
         chosen_by = "the setting alone, since validation had no cold items or no warm hits"
     is_limited = exposure.share is not None or exposure.max_warm_loss is not None
-    boost = replace(probes.boost(level), keeps_earned=not is_limited)
+    boost = replace(sample.boost(level), keeps_earned=not is_limited)
     return OperatingPoint(run, level, boost, chosen_by)

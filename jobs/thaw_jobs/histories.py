@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from thaw_core.settings import Split
 from thaw_jobs.timeline import keyed, with_history
 
-PROBES = 2000
+CALIBRATION_USERS = 2000
 EVENT_ORDER = ("timestamp", "item")
 """Of a history. Within a moment it is catalog order: a seeded hash, which the loader knows too."""
 
@@ -44,7 +44,10 @@ def latest(values: Column, count: int) -> Column:
 def query_moments(
     ordered: DataFrame, everything: DataFrame, queries: DataFrame, settings: Split
 ) -> DataFrame:
-    """`everything` also has the rows that only make an item seen."""
+    """A row for each user and time with a query.
+
+    `ordered` has the events, and `everything` also the rows that only make an item seen.
+    """
     moment = ["user_id", "timestamp"]
     newly_seen = (
         at_next_request(everything, queries).groupBy(moment).agg(seen_items(settings.allow_repeats))
@@ -59,17 +62,17 @@ def query_moments(
     )
 
 
-def probes(
+def calibration_sample(
     train: DataFrame, catalog: DataFrame, cut: Column, settings: Split, seed: int
 ) -> DataFrame:
-    """Histories as of the cut, of the users who were last active. They calibrate cold exposure.
+    """The calibration sample: histories as of the cut, of the users who were last active.
 
-    Each is dated at the launch of some cold item, so that together they meet a dated catalog
-    the way the coming queries will.
+    Each is dated at the launch of some cold item, so that the sample sees as many launched items
+    as the test queries will.
     """
     key = keyed(seed, "probe", "user_id")
     users = train.groupBy("user_id").agg(F.max("timestamp").alias("last"))
-    users = users.orderBy(F.desc("last"), key).limit(PROBES)
+    users = users.orderBy(F.desc("last"), key).limit(CALIBRATION_USERS)
     launches = catalog.where("is_cold").select(
         (F.row_number().over(Window.orderBy("item")) - 1).alias("draw"), "launched_at"
     )

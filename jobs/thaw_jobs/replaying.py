@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from thaw_core.data.catalog import Catalog
+from thaw_core.io import count_rows
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.nightly.replay import ReplayLog
 from thaw_core.stages.specs.replaying import ReplayInputs
@@ -29,7 +30,7 @@ class ReplayReader:
 
     @cached_property
     def catalog(self) -> Catalog:
-        last_event = self.inputs.clock.read_counts()["last event"]
+        last_event = self.inputs.clock.read_counts()[count_rows.LAST_EVENT]
         return nightly.first_seen_at(read_catalog(self.inputs.catalog), last_event)
 
     @cached_property
@@ -46,7 +47,7 @@ class ReplayReader:
         with_neighbours = any(signal.reads_neighbours for signal in ranker.signals)
         statistics = nightly.read_statistics(self.inputs.statistics, with_neighbours)
         if is_frozen:
-            cut = self.inputs.clock.read_counts()["cut"]
+            cut = self.inputs.clock.read_counts()[count_rows.CUT]
             statistics = statistics.filter(pc.equal(statistics["refresh"].cast(pa.int64()), cut))
         return ReplayLog(self.requests, statistics, ranker.allow_repeats)
 

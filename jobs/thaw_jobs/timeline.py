@@ -1,22 +1,13 @@
 """The order of events, and what each one's user had done before it."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Self
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 _BUCKETS = 4096
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def as_datetime(micros: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=micros)
-
-
-def as_micros(time: datetime) -> int:
-    return (time - _EPOCH) // timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)

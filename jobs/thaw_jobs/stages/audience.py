@@ -43,7 +43,7 @@ def run(spark: SparkSession, task: AudienceTask) -> None:
     )
     delta.write(outputs.moments, requests, by="draw")
     delta.write(
-        outputs.strangers, users.where(F.size("history") == 0).select("user_id", "newly_seen")
+        outputs.cold_users, users.where(F.size("history") == 0).select("user_id", "newly_seen")
     )
 
 

@@ -8,10 +8,12 @@ from datetime import UTC, datetime
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from thaw_core.data.times import as_datetime
 from thaw_core.errors import InputError
+from thaw_core.io import count_rows
 from thaw_core.stages.specs.preparing import ContinuityTask
 from thaw_jobs import delta
-from thaw_jobs.timeline import Span, as_datetime
+from thaw_jobs.timeline import Span
 
 DAY = 86400 * 10**6
 GAP_SPACINGS = 10
@@ -22,7 +24,7 @@ def run(spark: SparkSession, task: ContinuityTask) -> None:
     now = task.params.now or datetime.now(UTC)
     events = delta.read(spark, task.inputs.interactions)
     span = Span.of(events, now)
-    counts = {"last event": span.last, "events in the future": span.future}
+    counts = {count_rows.LAST_EVENT: span.last, count_rows.FUTURE_EVENTS: span.future}
     if task.inputs.earlier:
         earlier = delta.read(spark, task.inputs.earlier)
         if task.params.log == "changes":
@@ -39,7 +41,11 @@ def gap(events: DataFrame, span: Span, earlier: Span) -> dict[str, int]:
         return {}
     micros = F.unix_micros("timestamp")
     resumed = events.where(micros > earlier.last).agg(F.min(micros)).collect()[0][0]
-    return {"gap from": earlier.last, "gap to": resumed} if resumed - earlier.last > usual else {}
+    return (
+        {count_rows.GAP_FROM: earlier.last, count_rows.GAP_TO: resumed}
+        if resumed - earlier.last > usual
+        else {}
+    )
 
 
 def losses(
@@ -71,4 +77,4 @@ def losses(
             "serving.log=changes to add this one to the folder's, or serving.log=whole to drop "
             "them."
         )
-    return {"dropped events": lost or 0}
+    return {count_rows.DROPPED_EVENTS: lost or 0}

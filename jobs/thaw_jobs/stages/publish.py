@@ -14,6 +14,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from thaw_core.data.arrays import to_lists
 from thaw_core.data.ragged import Ragged
 from thaw_core.data.schemas import RECOMMENDATIONS, STATISTICS, VECTOR, extend
+from thaw_core.data.times import as_micros
 from thaw_core.errors import InputError
 from thaw_core.nightly import recipes
 from thaw_core.nightly.items import ItemFeatures, ItemStatistics, compact
@@ -26,7 +27,6 @@ from thaw_core.store import nightly
 from thaw_core.store.catalog import read_catalog
 from thaw_jobs import delta
 from thaw_jobs.replaying import user_ranges
-from thaw_jobs.timeline import as_micros
 
 Batches = Iterator[pa.RecordBatch]
 _ROWS = extend(RECOMMENDATIONS, vector=VECTOR)
@@ -95,9 +95,9 @@ def run(spark: SparkSession, task: PublishTask) -> None:
     ranges = user_ranges(spark, inputs.requests.dataset().count_rows())
     known = ranges.mapInArrow(publisher.lists, from_arrow_schema(_ROWS)).cache()
     rows = known.drop("vector")
-    if inputs.strangers.dataset().count_rows():
+    if inputs.cold_users.dataset().count_rows():
         fallbacks = partial(_fallbacks, builder, params.k, is_late)
-        rows = rows.union(delta.read(spark, inputs.strangers).mapInArrow(fallbacks, rows.schema))
+        rows = rows.union(delta.read(spark, inputs.cold_users).mapInArrow(fallbacks, rows.schema))
     delta.write(outputs.recommendations, rows)
     delta.write(outputs.user_vectors, known.where("rank = 1").select("user_id", "vector"))
     outputs.fallback.write(builder.rows(builder.fallbacks([np.empty(0)], params.k, is_late))[1])

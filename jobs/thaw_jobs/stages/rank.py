@@ -30,7 +30,7 @@ Batches = Iterator[pa.RecordBatch]
 
 @dataclass(frozen=True)
 class StoredCatalog:
-    """A catalog without its vectors, which stay in their table until they are asked for."""
+    """The candidates, whose vectors stay in their table until they are read whole or by blocks."""
 
     vectors: Snapshot
     is_cold: NDArray[np.bool_]
@@ -95,7 +95,7 @@ def run(spark: SparkSession, task: RankTask) -> None:
 
 
 def by_user(queries: DataFrame, total: int, rank: Callable[[Batches], Batches]) -> DataFrame:
-    """`rank` meets all of a user's moments together, in order."""
+    """Apply `rank` to partitions that each hold all of their users' moments, in order."""
     cores = queries.sparkSession.sparkContext.defaultParallelism
     return (
         queries.repartition(cores * max(1, -(-total // (cores * MOMENTS_PER_PARTITION))), "user_id")

@@ -3,6 +3,7 @@
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
+from thaw_core.io import count_rows
 from thaw_core.settings import QUERIES_PER_BATCH, Sample
 from thaw_core.stages.specs.training import SampleTask
 from thaw_jobs import delta
@@ -14,7 +15,7 @@ def run(spark: SparkSession, task: SampleTask) -> None:
     events = delta.read(spark, task.inputs.interactions)
     # The judge reads titles, so items without one are left out of histories and pairs.
     titled = delta.read(spark, task.inputs.catalog).where("title is not null").cache()
-    cut = F.timestamp_micros(F.lit(task.inputs.counts.read_counts()["cut"]))
+    cut = F.timestamp_micros(F.lit(task.inputs.counts.read_counts()[count_rows.CUT]))
     train = in_order(events.where(F.col("timestamp") < cut), seed)
     queries = sample_queries(train, titled, settings, seed)
     pairs = add_candidates(queries, titled.where("is_cold"), settings.candidates).cache()

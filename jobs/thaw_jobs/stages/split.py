@@ -1,6 +1,6 @@
 """Split: one cut in time gives the training events, the warm and cold items, and the queries.
 
-A validation split is the same again, on the training events of the split that it serves.
+A validation split applies the same protocol to the main split's training events.
 A final split, for serving, trains on every event and has no query.
 """
 
@@ -9,7 +9,9 @@ from datetime import UTC, datetime
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
+from thaw_core.data.times import as_datetime, as_micros
 from thaw_core.errors import InputError
+from thaw_core.io import count_rows
 from thaw_core.settings import Split
 from thaw_core.stages.specs.preparing import SplitTask
 from thaw_jobs import delta
@@ -21,8 +23,8 @@ from thaw_jobs.catalog import (
     runaway_items,
     with_few_repeats,
 )
-from thaw_jobs.histories import probes, query_moments
-from thaw_jobs.timeline import Span, as_datetime, as_micros, in_order, keyed, time_at, uniform
+from thaw_jobs.histories import calibration_sample, query_moments
+from thaw_jobs.timeline import Span, in_order, keyed, time_at, uniform
 
 TRAIN_TENTHS = 7
 
@@ -36,7 +38,7 @@ def run(spark: SparkSession, task: SplitTask) -> None:
     )
     kind = task.params.kind
     if task.inputs.served:
-        end = F.timestamp_micros(F.lit(task.inputs.served.read_counts()["cut"]))
+        end = F.timestamp_micros(F.lit(task.inputs.served.read_counts()[count_rows.CUT]))
         events, guests = (rows.where(F.col("timestamp") < end) for rows in (events, guests))
         items = items_known_by(items, events.select("item_id").union(guests.select("item_id")), end)
     events = events.cache()
@@ -55,16 +57,16 @@ def run(spark: SparkSession, task: SplitTask) -> None:
     train = ordered.where(F.col("timestamp") < cut)
     everything = with_hidden(ordered, hidden, catalog)
     tested = tested_events(everything, catalog, cut, settings, seed).cache()
-    counts = {"cut": micros} | count(train, tested, catalog)
+    counts = {count_rows.CUT: micros} | count(train, tested, catalog)
     if kind == "test":
         refuse_if_empty(counts)
     queries = tested.where("reason is null")
-    if kind == "serving validation":  # so that a bot has little say in what validation chooses
+    if kind == "serving validation":  # so that a bot barely affects validation's choices
         queries = with_few_repeats(queries, F.asc("timestamp"))
     asks = is_sampled(settings, seed)  # so that no other user's histories are built
     moments = query_moments(
         ordered.where(asks), everything.where(asks), queries, settings
-    ).unionByName(probes(train, catalog, cut, settings, seed))
+    ).unionByName(calibration_sample(train, catalog, cut, settings, seed))
     delta.write(task.outputs.catalog, catalog)
     delta.write(
         task.outputs.sequences, sequences(train, clock, settings.max_history, seed), by="key"
@@ -78,7 +80,7 @@ def run(spark: SparkSession, task: SplitTask) -> None:
 
 
 def items_known_by(items: DataFrame, events: DataFrame, end: Column) -> DataFrame:
-    """Items with an event or a launch before `end`. Of others only later events could tell."""
+    """Drop the items that have neither an event nor a launch before `end`, to avoid leakage."""
     sold = events.select("item_id", F.lit(True).alias("has_event")).distinct()
     known = F.col("has_event") | (F.col("launched_at") < end)
     return items.join(sold, "item_id", "left").where(known).drop("has_event")
@@ -121,7 +123,7 @@ def sequences(train: DataFrame, clock: Clock, length: int, seed: int) -> DataFra
 
 
 def with_hidden(ordered: DataFrame, hidden: DataFrame, catalog: DataFrame) -> DataFrame:
-    """Also the rows that only make an item seen. They have no `position`."""
+    """Add the rows that only make an item seen. They have no `position`."""
     rows = hidden.join(catalog.select("item_id", "item"), "item_id")
     return ordered.unionByName(rows.withColumn("is_seen", F.lit(True)), allowMissingColumns=True)
 
@@ -140,10 +142,10 @@ def tested_events(
         F.min(F.when(F.col("is_seen"), time)).over(Window.partitionBy("user_id", "item")) < time
     )
     reason = (
-        F.when(~F.col("is_target"), "not a target")
-        .when(start == time, "no earlier event")
-        .when(is_repeat & F.lit(not settings.allow_repeats), "repeat")
-        .when(~is_sampled(settings, seed), "user not sampled")
+        F.when(~F.col("is_target"), count_rows.NOT_A_TARGET)
+        .when(start == time, count_rows.NO_HISTORY)
+        .when(is_repeat & F.lit(not settings.allow_repeats), count_rows.REPEAT)
+        .when(~is_sampled(settings, seed), count_rows.NOT_SAMPLED)
     )
     return (
         everything.withColumn("reason", reason)
@@ -157,21 +159,29 @@ def tested_events(
 def count(train: DataFrame, tested: DataFrame, catalog: DataFrame) -> dict[str, int]:
     is_cold, is_query = F.col("is_cold"), F.col("reason").isNull()
     of_events = {
-        "test events": F.lit(True),
-        "warm queries": is_query & ~is_cold,
-        "cold queries": is_query & is_cold,
-        "queries before their item's launch": is_query & F.col("is_before_launch"),
+        count_rows.TEST_EVENTS: F.lit(True),
+        count_rows.WARM_QUERIES: is_query & ~is_cold,
+        count_rows.COLD_QUERIES: is_query & is_cold,
+        count_rows.EARLY_QUERIES: is_query & F.col("is_before_launch"),
         **{
-            f"no query: {reason}": F.col("reason") == reason
-            for reason in ("not a target", "no earlier event", "repeat", "user not sampled")
+            count_rows.NO_QUERY + reason: F.col("reason") == reason
+            for reason in (
+                count_rows.NOT_A_TARGET,
+                count_rows.NO_HISTORY,
+                count_rows.REPEAT,
+                count_rows.NOT_SAMPLED,
+            )
         },
     }
     counts: dict[str, int] = {}
-    of_training = {"training events": F.lit(True), "training queries": F.expr("asks and is_target")}
+    of_training = {
+        count_rows.TRAINING_EVENTS: F.lit(True),
+        count_rows.TRAINING_QUERIES: F.expr("asks and is_target"),
+    }
     has_history = F.col("timestamp") > F.min("timestamp").over(Window.partitionBy("user_id"))
     for rows, conditions in (
         (train.withColumn("asks", has_history), of_training),
-        (catalog, {"warm items": ~is_cold, "cold items": is_cold}),
+        (catalog, {count_rows.WARM_ITEMS: ~is_cold, count_rows.COLD_ITEMS: is_cold}),
         (tested, of_events),
     ):
         totals = rows.agg(*(F.count_if(test).alias(name) for name, test in conditions.items()))
@@ -180,19 +190,19 @@ def count(train: DataFrame, tested: DataFrame, catalog: DataFrame) -> dict[str, 
 
 
 def refuse_if_empty(counts: dict[str, int]) -> None:
-    when = as_datetime(counts["cut"]).isoformat()
-    if not counts["training events"]:
+    when = as_datetime(counts[count_rows.CUT]).isoformat()
+    if not counts[count_rows.TRAINING_EVENTS]:
         raise InputError(
             f"No event is before the cut at {when}, so there is nothing to train on: if most "
             "events have the same time, check the timestamp column; else set a later split.cut."
         )
-    if not counts["test events"]:
+    if not counts[count_rows.TEST_EVENTS]:
         raise InputError(f"No event is at or after the cut at {when}: set an earlier split.cut.")
-    if not counts["warm queries"] + counts["cold queries"]:
+    if not counts[count_rows.WARM_QUERIES] + counts[count_rows.COLD_QUERIES]:
         reasons = ", ".join(
-            f"{name.removeprefix('no query: ')}: {n:,}"
+            f"{name.removeprefix(count_rows.NO_QUERY)}: {n:,}"
             for name, n in counts.items()
-            if name.startswith("no query") and n
+            if name.startswith(count_rows.NO_QUERY) and n
         )
         raise InputError(
             f"No event after the cut at {when} is a query ({reasons}): give a log in which "

@@ -4,11 +4,12 @@ from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from thaw_core.data.schemas import DAY
+from thaw_core.data.times import as_datetime
+from thaw_core.io import count_rows
 from thaw_core.stages.specs.replaying import StatisticsTask
 from thaw_jobs import delta
 from thaw_jobs.histories import at_next_request, sorted_events
 from thaw_jobs.sales import Schedule, first_sales, item_statistics
-from thaw_jobs.timeline import as_datetime
 
 
 def run(spark: SparkSession, task: StatisticsTask) -> None:
@@ -23,9 +24,9 @@ def run(spark: SparkSession, task: StatisticsTask) -> None:
             inputs.queries,
         )
     )
-    cut, micros = inputs.counts.read_counts()["cut"], F.unix_micros("timestamp")
+    cut, micros = inputs.counts.read_counts()[count_rows.CUT], F.unix_micros("timestamp")
     if inputs.served:
-        end = inputs.served.read_counts()["cut"]
+        end = inputs.served.read_counts()[count_rows.CUT]
         events, guests = events.where(micros < end), guests.where(micros < end)
     sales = first_sales(events, guests, catalog).cache()
     # The fit at the cut is the first refresh.
@@ -43,7 +44,7 @@ def run(spark: SparkSession, task: StatisticsTask) -> None:
         guests.where("is_target").select("item_id", "timestamp")
     )
     delta.write(task.outputs.queries, with_sales_so_far(queries, sold, schedule, cut))
-    task.outputs.clock.write_counts({"cut": cut, "last event": last_event or cut})
+    task.outputs.clock.write_counts({count_rows.CUT: cut, count_rows.LAST_EVENT: last_event or cut})
 
 
 def with_events(moments: DataFrame, events: DataFrame) -> DataFrame:

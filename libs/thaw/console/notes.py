@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from thaw.console.display import duration
 from thaw.console.profiles import profile, when
 from thaw.runtime.plan import Plan, Step
-from thaw_core.io import tables
+from thaw_core.io import count_rows, tables
 from thaw_core.io.tables import Snapshot
 from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import LIST_LENGTH, Sample
@@ -103,29 +103,31 @@ def exposure(points: Snapshot, metrics: Snapshot, curves: Snapshot) -> Iterator[
 
 
 def continuity(counts: dict[str, int]) -> Iterator[str]:
-    if "gap from" in counts:
-        start, end = counts["gap from"], counts["gap to"]
+    if count_rows.GAP_FROM in counts:
+        start, end = counts[count_rows.GAP_FROM], counts[count_rows.GAP_TO]
         yield (
             f"The log has a gap of {(end - start) / (86400 * 10**6):.1f} days, from {when(start)} "
             f"to {when(end)}. If events of that time are missing, give them to thaw refresh."
         )
-    if dropped := counts.get("dropped events"):
+    if dropped := counts.get(count_rows.DROPPED_EVENTS):
         yield f"Events that the folder held and this log lacks, which are dropped: {dropped:,}"
-    if future := counts["events in the future"]:
+    if future := counts[count_rows.FUTURE_EVENTS]:
         yield f"Events dated in the future, which count as of the log's end: {future:,}"
 
 
 def split(counts: dict[str, int]) -> Iterator[str]:
+    warm, cold = counts[count_rows.WARM_ITEMS], counts[count_rows.COLD_ITEMS]
     yield (
-        f"cut at {when(counts['cut'])}: {counts['warm items']:,} warm and {counts['cold items']:,} "
-        f"cold items, {counts['warm queries']:,} warm and {counts['cold queries']:,} cold queries"
+        f"cut at {when(counts[count_rows.CUT])}: {warm:,} warm and {cold:,} cold items, "
+        f"{counts[count_rows.WARM_QUERIES]:,} warm and "
+        f"{counts[count_rows.COLD_QUERIES]:,} cold queries"
     )
     yield from (
         f"{name}: {n:,}"
         for name, n in counts.items()
-        if n and name.startswith(("no query", "queries before"))
+        if n and name.startswith((count_rows.NO_QUERY, count_rows.EARLY_QUERIES))
     )
-    if not counts["cold queries"]:
+    if not counts[count_rows.COLD_QUERIES]:
         yield "No query is for a cold item, so cold recall is skipped."
 
 

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 
+from thaw_core.data.times import as_datetime
 from thaw_core.io import profile_rows
 from thaw_core.io.readers.inferred import InferredRules
 from thaw_core.io.readers.rows import GUEST, RETURN
@@ -18,14 +18,9 @@ _EXPLAINED = {
 }
 
 
-def moment(micros: int) -> datetime:
-    """Convert microseconds since 1970 to a UTC datetime."""
-    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=micros)
-
-
 def when(micros: int) -> str:
     """Format microseconds since 1970 as a UTC date, with the time unless it is midnight."""
-    return f"{moment(micros):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+    return f"{as_datetime(micros):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
 
 
 def profile(counts: dict[str, int]) -> Iterator[str]:

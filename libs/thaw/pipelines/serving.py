@@ -171,7 +171,7 @@ def _add_lists(
             catalog=today.catalog,
             statistics=today.statistics,
             requests=today.moments,
-            strangers=today.strangers,
+            cold_users=today.cold_users,
             query_vectors=vectors.query_vectors if vectors else None,
             item_vectors=vectors.item_vectors if vectors else None,
             calibration=calibration,

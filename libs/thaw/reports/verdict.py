@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from thaw_core.io import count_rows
 from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import CUTOFFS, LIST_LENGTH
 from thaw_core.settings.runs import RUNS
@@ -92,8 +93,10 @@ def decide(
 
 
 def _reorders(counts: dict[str, int]) -> str:
-    reorders = counts["no query: repeat"]
-    share = reorders / max(1, counts["test events"] - counts["no query: not a target"])
+    reorders = counts[count_rows.NO_QUERY + count_rows.REPEAT]
+    share = reorders / max(
+        1, counts[count_rows.TEST_EVENTS] - counts[count_rows.NO_QUERY + count_rows.NOT_A_TARGET]
+    )
     if share < MANY_REORDERS:
         return ""
     return (

@@ -137,7 +137,7 @@ class Plan(BaseModel):
         return {table: step for step in self.steps for table in step.outputs.values()}
 
     def needed_for(self, is_goal: Callable[[Step], bool]) -> list[Step]:
-        """The goals, and all that they depend on."""
+        """The steps that are goals, and all the steps that they depend on."""
         wanted: set[str] = set()
         needed = []
         for step in reversed(self.steps):
@@ -160,7 +160,7 @@ class Plan(BaseModel):
 
 
 def waves(steps: Iterable[Step]) -> list[list[Step]]:
-    """Runs of steps of one stage, none of which reads another's tables."""
+    """Group consecutive steps of one kind that do not read each other's tables."""
     found: list[list[Step]] = []
     for step in steps:
         written = {

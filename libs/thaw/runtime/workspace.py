@@ -110,7 +110,7 @@ class Workspace:
             yield
 
     def require_lock(self) -> None:
-        """Unlike a file's lock, a lease can be lost."""
+        """Raise if the lock has been lost, which can happen to a lease on S3."""
         if self._lease:
             self._lease.check()
 
@@ -128,7 +128,7 @@ class Workspace:
         return self.path / ("plan.json" if command == "backtest" else f"plan-{command}.json")
 
     def plan(self, command: Command) -> Plan | None:
-        """What a command last asked for here."""
+        """The plan that a command last stored in this folder."""
         content = self._plan_file(command).read()
         return Plan.model_validate_json(content) if content else None
 
@@ -169,7 +169,7 @@ class Workspace:
         return release
 
     def adopt(self, plan: Plan) -> None:
-        """Store a plan. `export` can refuse a stale table, but a stale file has to go."""
+        """Store a plan, and delete its stale reports. `export` refuses its stale tables."""
         for step, state in zip(plan.steps, self.states(plan.steps), strict=True):
             for name in step.files if state != "done" else ():
                 (self.path / name).remove()
@@ -229,7 +229,7 @@ class Workspace:
         )
 
     def states(self, steps: list[Step]) -> list[State]:
-        """Of steps that include all they depend on. One is done only if all before it are."""
+        """Each step's state. `steps` must include all that they depend on, in running order."""
         names = [table for step in steps for table in step.outputs.values()]
         head = dict(zip(names, tables.heads(list(map(self.table, names))), strict=True)).get
         current: set[str] = set()
@@ -248,7 +248,11 @@ class Workspace:
         return states
 
     def current(self, name: str) -> Snapshot:
-        """A table, if it is published or is what some command's last settings and inputs give."""
+        """The newest version of a table.
+
+        Raises:
+            InputError: Unless the table is published, or is up to date for some command's plan.
+        """
         plans = self.plans.values()
         known = {ANSWERS, *(table for plan in plans for table in plan.writers)}
         if release := self.release_behind("fallback") if name == "fallback" else self.release:

@@ -1,4 +1,4 @@
-"""`recommend` and `refresh`, from settled settings to a release."""
+"""The commands `recommend` and `refresh`, from their settings to a release."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -71,7 +71,7 @@ def refresh(
 
 
 def _forget_failed_refit(workspace: Workspace) -> None:
-    """It was planned on a release that is now replaced, and would show as stale until the next."""
+    """Delete the plan of a failed `recommend`, which `status` would otherwise show as stale."""
     if plan := workspace.plan("recommend"):
         own = [step for step in plan.steps if step.stage not in ("publish", "release")]
         if set(workspace.states(own)) != {"done"}:
@@ -103,7 +103,7 @@ def _basis(
     make: Callable[[BaseSnapshot, Pin], Plan],
     given_now: datetime | None,
 ) -> BaseSnapshot:
-    """A command that is repeated keeps its basis, so that it finds its steps up to date."""
+    """The release and the time to plan on. A repeated command keeps both, so it can skip steps."""
     release, last = workspace.release, workspace.plan(command)
     basis = BaseSnapshot(
         earlier=release.tables if release else {}, now=given_now or datetime.now(UTC)

@@ -31,7 +31,7 @@ _GO_WITH = {
     "exposure.max_trial_loss": ("exposure.share", "exposure.max_warm_loss"),
     "profile": tuple(name for name, _ in flatten(GPU_PROFILE)),
 }
-"""A new value of one of these settings voids the inherited values of some others."""
+"""If one of these settings is given a new value, the others' inherited values are dropped."""
 
 
 def for_recommend(
@@ -74,7 +74,7 @@ def _named_run(backtest: Workspace, settings: Settings) -> str:
 
 
 def for_refresh(given: Values, fit: ServingModel) -> Settings:
-    """What is given holds for this refresh alone."""
+    """The fit's settings, overridden for this refresh alone by those given."""
     settings = _served(_overridden(_values(fit.settings, _OF_ONE_COMMAND), given))
     if changed := [
         n for n in _FIXED_BY_THE_MODEL if getattr(settings, n) != getattr(fit.settings, n)
@@ -87,7 +87,7 @@ def for_refresh(given: Values, fit: ServingModel) -> Settings:
 
 
 def for_changes(settings: Settings, fit: ServingModel) -> Settings:
-    """Files that add to the released log are read with the event roles that it was read with."""
+    """Settings for files that add to the released log, with that log's event roles."""
     events = fit.settings.events.model_copy(update={"targets": fit.targets})
     if settings.events not in (events, fit.settings.events):
         raise InputError(
@@ -123,7 +123,7 @@ def _overridden(base: Values, given: Values) -> Values:
 
 
 def _served(values: Values) -> Settings:
-    """`default` comes last among any runs, and `default-no-llm` before it."""
+    """Settings with the one run to serve: the only one named, `default`, or `default-no-llm`."""
     settings = settings_from(values | _ONLY_FOR_BACKTESTS)
     if len(settings.runs) > 1 and not RUNS[settings.runs[-1]].blended:
         raise InputError(f"One run is served: name just one of {', '.join(settings.runs)} in runs.")

@@ -17,7 +17,7 @@ _TASK_SCRATCH = re.compile(r"[a-z]+-[0-9a-f]{24}")
 
 
 def clean(workspace: Workspace, plan: Plan, previous: Release | None) -> None:
-    """`previous` is kept as well as the current release, since a reader may be loading it."""
+    """Delete old releases, files and logs. `previous` stays, since a reader may be loading it."""
     _drop_releases(workspace, previous)
     for name in plan.writers:
         snapshot = tables.latest(workspace.table(name))
@@ -47,7 +47,7 @@ def _drop_releases(workspace: Workspace, previous: Release | None) -> None:
 
 
 def _drop_other_files(table: StoredPath, current: list[str]) -> None:
-    """Only a working table's newest version is read. Delta's vacuum would leave Hadoop's .crc."""
+    """Delete a working table's old files. Delta's vacuum would leave Hadoop's .crc files."""
     kept = {*current, *(f".{name}.crc" for name in current)}
     for file in table.entries():
         if file.base_name.endswith((".parquet", ".crc", ".draft")) and file.base_name not in kept:

@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime
 
-from thaw.console.profiles import moment
 from thaw.runtime.workspace import Workspace
 from thaw.serving.manifest import Release, ServingModel
 from thaw.serving.release import keep, publish
+from thaw_core.data.times import as_datetime
 from thaw_core.errors import InputError
-from thaw_core.io import tables
+from thaw_core.io import count_rows, profile_rows, tables
 from thaw_core.io.tables import Snapshot
 from thaw_core.settings import PURCHASES, Settings
 from thaw_core.stages.specs.serving import FitSettings, ReleaseTask
@@ -20,7 +20,7 @@ def run(task: ReleaseTask, workspace: Workspace) -> None:
         old = workspace.snapshot(before.tables["published"])
         _require_coverage(old, task.inputs.published, task.params.min_coverage)
     kept = {name: keep(workspace, name, table) for name, table in task.inputs if table}
-    last_event = moment(task.inputs.continuity.read_counts()["last event"])
+    last_event = as_datetime(task.inputs.continuity.read_counts()[count_rows.LAST_EVENT])
     if task.params.fit:
         fit = _new_fit(task.params.fit, task.inputs.profile, last_event)
     else:
@@ -41,7 +41,7 @@ def run(task: ReleaseTask, workspace: Workspace) -> None:
 def _new_fit(fit: FitSettings, profile: CountsTable, last_event: datetime) -> ServingModel:
     settings = Settings(**fit.settings)
     (name,) = settings.runs
-    has_purchases = "target types" in profile.read_counts()
+    has_purchases = profile_rows.TARGET_TYPES in profile.read_counts()
     return ServingModel(
         run=name,
         settings=settings,

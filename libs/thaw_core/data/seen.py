@@ -1,4 +1,4 @@
-"""Whole histories, rebuilt from the `newly_seen` column as moments stream by."""
+"""Each request's seen items, accumulated from the `newly_seen` column as the rows stream by."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ MOMENT_ORDER = ("user_id", "is_probe", "timestamp")
 
 
 class SeenSoFar:
-    """Expects rows in MOMENT_ORDER. A user's rows may span batches."""
+    """Accumulates seen items over rows in MOMENT_ORDER. A user's rows may span batches."""
 
     def __init__(self) -> None:
         self.owner: tuple[str, bool] | None = None

@@ -27,7 +27,7 @@ class Estimate:
 
 
 class Bootstrap:
-    """One set of resamples, shared by every run."""
+    """One set of resamples of the user buckets. All runs share it, which pairs them."""
 
     def __init__(self, buckets: int, seed: int) -> None:
         chances = np.full(buckets, 1 / buckets)

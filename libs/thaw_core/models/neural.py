@@ -117,10 +117,8 @@ class NeuralRecommender(Recommender):
         if model.reads_history:
             return vectors
         # The first column multiplies an item's popularity, which alone scores for an unknown user.
-        # NaN in the MLP's columns tells `ranking.scorers.ProductAndMlp` to skip that branch.
-        unknown, mlp_size = known < 0, len(self.scorer_parameters().get("weight", ()))
+        unknown = known < 0
         vectors[unknown] = 0
-        vectors[unknown, vectors.shape[1] - mlp_size :] = np.nan
         return np.hstack([unknown[:, None], vectors])
 
     def scorer_parameters(self) -> dict[str, NDArray]:

@@ -1,9 +1,9 @@
 """How much room cold items get in the frozen protocol.
 
-One offset is added to every cold score. Offsets mean nothing from one model to the next, so
-they are named by their *level*: the share of slots that cold items then take in the lists of
-some recent training histories, the probes. Later histories hold cold items themselves, and draw
-more of them than the probes did, so no list may exceed twice the level.
+One offset is added to every cold score. An offset means nothing from one model to the next, so
+it is described by its *level*: the share of slots that cold items then take in the lists of a
+calibration sample of recent training histories. Later histories hold cold items themselves, and
+draw more of them than that sample did, so a list's cold items are capped at twice the level.
 """
 
 import math
@@ -24,7 +24,7 @@ WARM_LOSS = 0.1
 
 @dataclass(frozen=True)
 class Boost:
-    """By default none: warm and cold items compete on the model's own scores."""
+    """How cold items' scores are raised. By default they are not."""
 
     offset: float = 0.0
     """Infinite to put every cold item first."""
@@ -94,7 +94,7 @@ def boost_for(level: float, warm: TopK, cold: TopK) -> Boost:
 
 @dataclass(frozen=True)
 class ExposurePoint:
-    """What one level gave."""
+    """The share of cold slots and the warm recall at one level of exposure."""
 
     level: float
     cold_share: float

@@ -38,7 +38,8 @@ class ProductAndMlp:
     """NeuMF: a dot product, plus an MLP over the user and the item.
 
     The MLP's first layer is a sum of a user's part and an item's, so the vectors carry it: they
-    are [dot product | first layer]. A query's first layer is NaN if it has no MLP branch.
+    are [dot product | first layer]. A query's first column is 1 for a user whom the model
+    does not know, and who gets no MLP branch.
     """
 
     weight: NDArray = field(repr=False)  # [first layer, second layer]
@@ -49,7 +50,7 @@ class ProductAndMlp:
         split = items.shape[1] - len(self.weight)
         scores = queries[:, :split].astype(np.float64) @ items[:, :split].T
         users = queries[:, split:]
-        known = np.flatnonzero(~np.isnan(users[:, 0]))
+        known = np.flatnonzero(queries[:, 0] == 0)
         # A user has the same vector at every moment.
         distinct, which = np.unique(users[known], axis=0, return_inverse=True)
         scores[known] += self._mlp(distinct, items[:, split:])[which]

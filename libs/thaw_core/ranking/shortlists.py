@@ -13,7 +13,7 @@ from thaw_core.ranking.topk import Ranker, TopK, merge_top_k
 def shortlists(
     ranker: Ranker, batches: Iterable[pa.RecordBatch], k: int
 ) -> Iterator[pa.RecordBatch]:
-    """From rows of query vectors, in MOMENT_ORDER."""
+    """Rank batches of QUERY_VECTORS rows, which must be in MOMENT_ORDER."""
     seen = SeenSoFar()
     for batch in filter(len, batches):
         yield _rows(batch, _tops(ranker, batch, seen, k))
@@ -22,7 +22,7 @@ def shortlists(
 def shortlists_by_blocks(
     rankers: Callable[[], Iterable[Ranker]], batches: Iterable[pa.RecordBatch], k: int
 ) -> Iterator[pa.RecordBatch]:
-    """The same, holding all these queries but only one block of the catalog at a time."""
+    """Rank a catalog that is too large for memory, one block at a time, holding all the queries."""
     held = list(filter(len, batches))
     best = [[TopK.empty(len(batch), k)] * 2 for batch in held]
     for ranker in rankers() if held else ():

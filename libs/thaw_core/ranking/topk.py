@@ -40,7 +40,10 @@ def merge_top_k(one: TopK, other: TopK, k: int | None = None) -> TopK:
 
 
 def _first(items: NDArray[np.int32], scores: NDArray[np.float32], k: int) -> TopK:
-    """Each row by falling score, then by item: as one whole number, which sorts far faster."""
+    """The top k of each row, by falling score and then by item.
+
+    Score and item are packed into one integer, which sorts far faster than two keys.
+    """
     bits = (0 - scores).view(np.int32)  # which also makes the two zeros one
     keys = (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | items.view(np.uint32)
     keys.sort(axis=1)
@@ -73,7 +76,7 @@ def top_k_of(scores: NDArray[np.float32], items: NDArray[np.int32], k: int) -> T
 
 
 class Block:
-    """Some of a catalog's items, in catalog order."""
+    """A block of the catalog's items, in catalog order, that is ranked in one piece."""
 
     def __init__(self, items: NDArray, vectors: NDArray, launches: NDArray, scorer: Scorer) -> None:
         self.items, self.launches, self.scorer = items.astype(np.int32), launches, scorer
@@ -113,7 +116,7 @@ class Block:
 
 
 class Ranker:
-    """Ranks a catalog's warm items and its cold items, so that any mix of them is exact later.
+    """Finds the top k warm items and the top k cold ones, from which any exposure's list follows.
 
     A catalog is in seeded-hash order, which makes "the earlier item wins" the protocol's tie-break.
     The rows are the whole catalog's, or those of some ascending `items`.
@@ -153,7 +156,7 @@ class Ranker:
 
 
 def _in_tiles(seen: Iterable[NDArray]) -> Iterator[Ragged]:
-    """Fewer queries at once where their histories are very long."""
+    """Group the queries' seen items into tiles, with fewer queries where histories are long."""
     rows: list[NDArray] = []
     total = 0
     for items in seen:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thaw_core.io import count_rows
 from thaw_core.llm.audit import AuditPairs, JudgeAudit, JudgeResult
 from thaw_core.llm.blend import TEXT_SIGNALS, TextSimilarity, sample_typical_histories
 from thaw_core.llm.costs import SplitSize, estimate_cost
@@ -64,7 +65,9 @@ def _run_judge(
         progress.tell(task, replicas.usage())
     verdicts = [each for start in sorted(by_start) for each in by_start[start]]
     counts = [task.inputs.counts.read_counts(), task.inputs.served.read_counts()]
-    splits = [SplitSize(each["training queries"], each["cold items"]) for each in counts]
+    splits = [
+        SplitSize(each[count_rows.TRAINING_QUERIES], each[count_rows.COLD_ITEMS]) for each in counts
+    ]
     sample, count = task.params.sample, replicas.placement.count
     cost = estimate_cost(judge, verdicts, baseline_tokens / len(titles), sample, splits, count)
     return JudgeResult(name, judge, verdicts, cost)

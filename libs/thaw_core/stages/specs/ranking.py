@@ -29,7 +29,7 @@ class AudienceTask(Task):
         catalog: t.ServingCatalogTable
         statistics: t.StatisticsTable
         moments: t.RequestsTable
-        strangers: t.ColdUsersTable
+        cold_users: t.ColdUsersTable
 
     params: Params
     inputs: Inputs

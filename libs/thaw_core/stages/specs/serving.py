@@ -39,7 +39,7 @@ class PublishTask(Task):
         catalog: t.ServingCatalogTable
         statistics: t.StatisticsTable
         requests: t.RequestsTable
-        strangers: t.ColdUsersTable
+        cold_users: t.ColdUsersTable
         query_vectors: t.QueryVectorsTable | None
         item_vectors: t.ItemVectorsTable | None
         calibration: t.CalibrationTable | None
