@@ -1,7 +1,7 @@
 """The curve of cold against warm recall for each run, and the point on it that a run uses."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from thaw_core.ranking.exposure import (
     ExposureReranker,
     boost_for,
     choose_level,
+    holds_back,
     warm_budget,
 )
 from thaw_core.ranking.shortlists import tops_of
@@ -54,17 +55,23 @@ def curves(
 
     def partial_sums(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for run, batch in by_run(batches):
-            mixer, targets = ExposureReranker(*tops_of(batch)), Ragged.from_arrow(batch["targets"])
+            reranker, targets = (
+                ExposureReranker(*tops_of(batch)),
+                Ragged.from_arrow(batch["targets"]),
+            )
             cold, rows = is_cold[targets.values], []
+            earned_slots = np.count_nonzero(reranker.lists(Boost())[1])
             for level, boost in zip(LEVELS, boosts[run], strict=True):
-                lists, cold_slots = mixer.lists(boost)
+                lists, cold_slots = reranker.lists(boost)
                 hit = ranks_in(lists, targets) > 0
                 marks = (hit & cold, cold, hit & ~cold, ~cold, cold_slots, lists != NO_ITEM)
                 sums = dict(zip(_SUMS, map(np.count_nonzero, marks), strict=True))
-                rows.append({"run": run, "level": level} | sums)
+                rows.append({"run": run, "level": level} | sums | {"earned_slots": earned_slots})
             yield pa.RecordBatch.from_pylist(rows)
 
-    schema = "run string, level double, " + ", ".join(f"{name} long" for name in _SUMS)
+    schema = "run string, level double, " + ", ".join(
+        f"{name} long" for name in (*_SUMS, "earned_slots")
+    )
     points = (
         shortlists.mapInArrow(partial_sums, schema)
         .groupBy("run", "level")
@@ -72,6 +79,7 @@ def curves(
             F.try_divide(F.sum("cold_slots"), F.sum("slots")).alias("cold_share"),
             F.try_divide(F.sum("cold_hits"), F.sum("cold_queries")).alias("cold_recall"),
             F.try_divide(F.sum("warm_hits"), F.sum("warm_queries")).alias("warm_recall"),
+            F.try_divide(F.sum("earned_slots"), F.sum("slots")).alias("earned_share"),
         )
     )
     return pa.Table.from_pylist([point.asDict() for point in sorted(points.collect())], CURVES)
@@ -103,6 +111,10 @@ def operating_point(
         # A slot in n costs at most a hit in n, since the last slots of a list are its weakest.
         level = warm_budget(exposure) if exposure.share is None else exposure.share
         chosen_by = "the setting alone, since validation had no cold items or no warm hits"
+    boost, earned = sample.boost(level), max((row["earned_share"] or 0 for row in rows), default=0)
     is_limited = exposure.share is not None or exposure.max_warm_loss is not None
-    boost = replace(sample.boost(level), keeps_earned=not is_limited)
+    if not is_limited and holds_back(level, boost, curve, earned):
+        return OperatingPoint(
+            run, None, Boost(), "the model's own scores, which earn cold items more"
+        )
     return OperatingPoint(run, level, boost, chosen_by)

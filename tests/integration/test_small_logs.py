@@ -26,10 +26,8 @@ def test_one_cold_item_that_never_sold_is_recommended_and_its_title_stays_text(
     assert sorted(results.table("rankings")["items"].item()) == ["b", "c"]
     assert set(results.metrics["group"]) == {"warm", "all"}
     assert list(results.table("sweep/exposure.share/1/rankings")["items"].item()) == ["c", "b"]
-    assert list(results.table("sweep/exposure.share/1/replay_rankings")["items"].item()) == [
-        "c",
-        "b",
-    ]
+    assert sorted(results.table("replay_rankings")["items"].item()) == ["b", "c"]
+    assert set(results.table("replay_sweep")["setting"]) == {"exposure.share"}
     assert set(results.table("sweep")["setting"]) == {"exposure.share"}
     page = results.report.read_text()
     assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7 * 7 }}" in page

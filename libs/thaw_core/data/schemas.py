@@ -191,7 +191,14 @@ METRICS = of(
 COMPARISONS = of(
     run=STRING, baseline=STRING, group=STRING, k=LONG, difference=DOUBLE, low=DOUBLE, high=DOUBLE
 )
-CURVES = of(run=STRING, level=DOUBLE, cold_share=DOUBLE, cold_recall=DOUBLE, warm_recall=DOUBLE)
+CURVES = of(
+    run=STRING,
+    level=DOUBLE,
+    cold_share=DOUBLE,
+    cold_recall=DOUBLE,
+    warm_recall=DOUBLE,
+    earned_share=DOUBLE,
+)
 EXPOSURE = of(run=STRING, level=DOUBLE, offset=DOUBLE, cap=INT, chosen_by=STRING)
 SWEEP = pa.schema([*of(setting=STRING, value=STRING), *METRICS])
 LISTS = of(rank=INT, item_id=STRING, score=FLOAT, is_cold=BOOL, is_new=BOOL)

@@ -22,6 +22,8 @@ class _Refresh:
     version: int
     bias: NDArray[np.float64]
     is_new: NDArray[np.bool_]
+    scales: dict[type[VectorSignal], NDArray[np.float64]]
+    """For each class of vector signal, the weighted sum of its signals' factors."""
 
 
 class NightlyRanker:
@@ -34,7 +36,8 @@ class NightlyRanker:
     def __init__(self, parameters: RankerParameters, items: ItemStatistics) -> None:
         self.parameters, self.items = parameters, items
         self.signals = [signal for signal in parameters.signals if signal.weight]
-        self._personal = [each for each in self.signals if not isinstance(each, ItemSignal)]
+        self._products = {type(s): s for s in self.signals if isinstance(s, VectorSignal)}
+        self._others = [s for s in self.signals if not isinstance(s, ItemSignal | VectorSignal)]
         self._latest: _Refresh | None = None
         self._trials: TrialSelector | None = None
 
@@ -43,11 +46,14 @@ class NightlyRanker:
         items, settings = self.items, self.parameters
         if self._latest is None or self._latest.version != items.version:
             bias = np.where(items.features.is_listable, 0.0, -np.inf)
+            scales = {kind: np.zeros(len(bias)) for kind in self._products}
             for signal in self.signals:
                 if isinstance(signal, ItemSignal):
                     bias += signal.weight * signal.of_items(items)
+                elif isinstance(signal, VectorSignal):
+                    scales[type(signal)] += signal.weight * signal.factors(items)
             is_new = (items.days_on_sale <= settings.new_days) & (items.users < settings.new_events)
-            self._latest = _Refresh(items.version, bias, is_new)
+            self._latest = _Refresh(items.version, bias, is_new, scales)
         return self._latest
 
     @property
@@ -71,7 +77,7 @@ class NightlyRanker:
         """Enough to make lists of k under a limit on new items, and with trials, if asked for."""
         columns = np.arange(batch.catalog_size, dtype=np.int32)
         if not is_limited and not explores:
-            if all(isinstance(signal, SparseSignal) for signal in self._personal):
+            if not self._products and all(isinstance(s, SparseSignal) for s in self._others):
                 ranked = top_k_of(*self._shortlist_scores(batch, k), k)
             else:
                 ranked = top_k_of(self.scores(batch), columns, k)
@@ -99,13 +105,15 @@ class NightlyRanker:
     def scores(self, batch: RequestBatch) -> NDArray[np.float32]:
         """[requests, catalog], minus infinity for what is seen, not listable or not launched."""
         total = np.tile(self.bias, (len(batch), 1))
-        for signal in self._personal:
+        for kind, signal in self._products.items():
+            _add(total, self._refresh.scales[kind], signal.products(batch, self.items))
+        for signal in self._others:
             _add(total, signal.weight, signal.values(batch, self.items))
         return self._masked(total, batch, np.arange(batch.catalog_size))
 
     def _shortlist_scores(self, batch: RequestBatch, k: int) -> tuple[NDArray, NDArray[np.int32]]:
         """The scores of just the items that can be in a top k, where no signal is dense."""
-        parts = [(signal.weight, signal.values(batch, self.items)) for signal in self._personal]
+        parts = [(signal.weight, signal.values(batch, self.items)) for signal in self._others]
         launches, bias = self.items.features.launches, self.bias.astype(np.float32)
         sure = bias[launches <= batch.times.min()]
         count = k + int(batch.seen.lengths.max())
@@ -131,23 +139,18 @@ class NightlyRanker:
 
     def query_vectors(self, batch: RequestBatch) -> NDArray[np.float32]:
         """For a vector index: with `item_vectors`, the part of the score that is a dot product."""
-        sides = [signal.query_vectors(batch, self.items) for signal in self._vector_signals]
+        sides = [signal.query_vectors(batch, self.items) for signal in self._products.values()]
         return np.hstack(sides or [np.ones((len(batch), 1))]).astype(np.float32)
 
     def item_vectors(self) -> NDArray[np.float32]:
-        sides = []
-        for signal in self._vector_signals:
-            factors = signal.factors(self.items)
-            scale = signal.weight if factors is None else signal.weight * factors[:, None]
-            sides.append(scale * signal.item_vectors(self.items))
+        scales = self._refresh.scales
+        sides = [
+            scales[kind][:, None] * s.item_vectors(self.items) for kind, s in self._products.items()
+        ]
         return np.hstack(sides or [np.zeros((len(self.bias), 1))]).astype(np.float32)
 
-    @property
-    def _vector_signals(self) -> list[VectorSignal]:
-        return [signal for signal in self.signals if isinstance(signal, VectorSignal)]
 
-
-def _add(total: NDArray, weight: float, values: NDArray | sparse.csr_array) -> None:
+def _add(total: NDArray, weight: float | NDArray, values: NDArray | sparse.csr_array) -> None:
     if isinstance(values, np.ndarray):
         total += np.multiply(values, weight, out=values)
     else:

@@ -23,7 +23,7 @@ class Signal(BaseModel, extra="forbid", frozen=True):
     reads_neighbours: ClassVar[bool] = False
 
     weight: float
-    """A weight stays at zero or above when it is fitted, so that a sale never hurts an item."""
+    """It stays at zero or above when it is fitted, so that sales count for an item."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -46,7 +46,10 @@ class ItemSignal(Signal, frozen=True):
 
 
 class VectorSignal(Signal, frozen=True):
-    """A dot product, times a factor for each item. These signals make up the exported vectors."""
+    """A dot product, times a factor for each item. These signals make up the exported vectors.
+
+    Signals of one class may differ only in their factors, so the ranker multiplies only once.
+    """
 
     def query_vectors(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
         raise NotImplementedError
@@ -54,13 +57,14 @@ class VectorSignal(Signal, frozen=True):
     def item_vectors(self, items: ItemStatistics) -> NDArray:
         raise NotImplementedError
 
-    def factors(self, items: ItemStatistics) -> NDArray | None:
-        return None
+    def factors(self, items: ItemStatistics) -> NDArray:
+        return np.ones(items.features.size)
+
+    def products(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
+        return self.query_vectors(batch, items) @ self.item_vectors(items).T
 
     def values(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
-        products = self.query_vectors(batch, items) @ self.item_vectors(items).T
-        factors = self.factors(items)
-        return products if factors is None else np.multiply(products, factors, out=products)
+        return self.products(batch, items) * self.factors(items)
 
 
 class SparseSignal(Signal, frozen=True):
@@ -121,14 +125,19 @@ class ModelScore(VectorSignal, frozen=True):
     def item_vectors(self, items: ItemStatistics) -> NDArray:
         return items.features.vectors
 
-    def factors(self, items: ItemStatistics) -> NDArray | None:
-        return 1 / (1 + items.users / self.halved_at) if self.halved_at else None
+    def factors(self, items: ItemStatistics) -> NDArray:
+        return 1 / (1 + items.users / (self.halved_at or np.inf))
 
 
 class Buyers(VectorSignal, frozen=True):
     """The cosine of an item's buyer vector with those of the history's items."""
 
     reads_neighbours = True
+    by_recency: bool = False
+    """If so, times the share of the item's sales that is recent. That grows with its first ones."""
+
+    def factors(self, items: ItemStatistics) -> NDArray:
+        return items.sales[30] / (items.users + 3) if self.by_recency else super().factors(items)
 
     def query_vectors(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
         return unit_length(batch.weights @ items.buyer_vectors)
@@ -188,7 +197,8 @@ DEFAULT: list[Signal] = [
     ModelScore(weight=0.1),
     ModelScore(weight=0.25, halved_at=10),
     TitleSimilarity(weight=3),
-    Buyers(weight=2.3),
+    Buyers(weight=2),
+    Buyers(weight=3, by_recency=True),
     Neighbours(weight=0.55),
     Sales(weight=0.3, half_life=2),
     Sales(weight=0.35, half_life=14, scale=10),

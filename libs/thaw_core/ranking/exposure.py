@@ -30,8 +30,6 @@ class Boost:
     """Infinite to put every cold item first."""
     cap: int = LIST_LENGTH
     """Cold items past this many are listed only if the warm ones run out."""
-    keeps_earned: bool = False
-    """If so, the boost only adds: a list keeps the cold items that their own scores earn."""
 
 
 class ExposureReranker:
@@ -56,11 +54,8 @@ class ExposureReranker:
         return np.take_along_axis(self.items, order, 1), np.take_along_axis(raised, order, 1)
 
     def _order(self, boost: Boost) -> tuple[NDArray, NDArray[np.float64]]:
-        offset, caps = boost.offset, np.full((len(self.items), 1), boost.cap)
-        if boost.keeps_earned:
-            earned = self.lists(Boost(cap=self.k))[1].sum(axis=1, keepdims=True)
-            offset, caps = max(0, offset), np.maximum(caps, earned)
-        tiers = np.select([self.items == NO_ITEM, self.columns >= self.k + caps], [3, 2], 1)
+        offset, is_over_cap = boost.offset, self.columns >= self.k + boost.cap
+        tiers = np.select([self.items == NO_ITEM, is_over_cap], [3, 2], 1)
         raised = self.scores.astype(np.float64)
         if math.isinf(offset):  # adding it would lose the cold items' own order
             tiers[self.is_cold & (tiers == 1)] = 0
@@ -122,3 +117,16 @@ def choose_level(curve: Sequence[ExposurePoint], exposure: Exposure) -> float | 
 
 def warm_budget(exposure: Exposure) -> float:
     return WARM_LOSS if exposure.max_warm_loss is None else exposure.max_warm_loss
+
+
+def holds_back(level: float, boost: Boost, curve: Sequence[ExposurePoint], earned: float) -> bool:
+    """Whether this level would give cold items fewer slots than their own scores earn.
+
+    Args:
+        level: The chosen level.
+        boost: The boost that gives it in the calibration sample.
+        curve: Validation's points, by rising level. It may be empty.
+        earned: The share of slots that cold items took on validation with no boost.
+    """
+    levels, shares = [p.level for p in curve], [p.cold_share for p in curve]
+    return boost.offset < 0 or (bool(curve) and np.interp(level, levels, shares) < earned)

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -9,6 +7,7 @@ from thaw_core.ranking.exposure import (
     ExposureReranker,
     boost_for,
     choose_level,
+    holds_back,
 )
 from thaw_core.ranking.topk import TopK, top_k_of
 from thaw_core.settings import Exposure
@@ -85,10 +84,11 @@ def test_a_curve_without_cold_items_or_warm_queries_chooses_nothing(curve):
     assert choose_level(curve, Exposure()) is None
 
 
-def test_a_boost_that_keeps_what_is_earned_never_holds_cold_items_back():
-    warm, cold = shortlists(cold_items=3000)
-    reranker, boost = ExposureReranker(warm, cold), boost_for(0.1, warm, cold)
-    assert reranker.lists(boost)[1].mean() == pytest.approx(0.1, abs=1e-3)
-    kept = reranker.lists(replace(boost, keeps_earned=True))
-    assert (kept[0] == reranker.lists(Boost())[0]).all()
-    assert kept[1].mean() > 0.85
+@pytest.mark.parametrize(
+    ("cold_items", "earned", "expected"), [(10, 0.05, False), (10, 0.15, True), (3000, 0, True)]
+)
+def test_a_level_holds_cold_items_back_if_they_earn_more_here_or_on_validation(
+    cold_items, earned, expected
+):
+    boost = boost_for(0.1, *shortlists(cold_items))
+    assert holds_back(0.1, boost, CURVE, earned) == expected
