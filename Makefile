@@ -22,7 +22,7 @@ test: $(READY)
 	$(BIN)/pytest -m 'not slow and not cluster'
 
 test-unit: $(READY)
-	$(BIN)/pytest tests/unit
+	$(BIN)/pytest tests/unit --numprocesses auto --maxprocesses 4
 
 test-gpu:
 	PYTHONPATH=$(CURDIR)/libs $(TEST_PYTHON) -m pytest tests/gpu

@@ -86,10 +86,12 @@ class TrialSelector:
         rows = np.flatnonzero(need > LEAST_NEED if among is None else among[self.pool])
         items, need = self.pool[rows], need[rows]
         fits = self._fits(batch, items)
-        priority = fits - self._typical_fit[rows] + np.log(need + 1e-30)
-        is_barred = np.isneginf(scores[:, items])
+        lift, is_barred = fits - self._typical_fit[rows], np.isneginf(scores[:, items])
         if among is None:
+            priority = lift + np.log(need)
             is_barred |= fits <= self._least_fits(rows, need)
+        else:  # need counts only where the item fits, or it would take every slot that none fits
+            priority = lift + need * (lift > 0)
         picks = top_k_of(np.where(is_barred, -np.inf, priority).astype(np.float32), items, k).items
         return TopK(picks, np.take_along_axis(scores, picks, axis=1))
 

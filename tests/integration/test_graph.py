@@ -1,3 +1,5 @@
+"""Which steps a change reruns, and which tables count as stale."""
+
 import json
 import shutil
 from functools import partial
@@ -5,11 +7,13 @@ from functools import partial
 import pytest
 from deltalake import DeltaTable
 from folders import age, maintain
+from graphs import files, walk
 
 import thaw
 from thaw.pipelines.backtest import audit_plan
 from thaw.runtime.workspace import Workspace
 
+__all__ = ["files", "walk"]
 AFTER_TRAINING = {"encode", "rank", "ranker", "replay", "evaluate", "report"}
 
 
