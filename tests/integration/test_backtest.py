@@ -144,7 +144,8 @@ def test_the_report_is_one_page_that_needs_nothing_else(results):
 
 def test_no_stage_changes_its_output_without_its_version(results):
     file = Path(__file__).with_name("backtest_outputs.json")
-    assert_stage_versions(results.path, file, tolerances={"recall": 0.05})
+    # The number of epochs that validation chooses may differ between processors.
+    assert_stage_versions(results.path, file, ignore=["epochs"], tolerances={"recall": 0.05})
 
 
 def test_the_same_command_again_skips_every_step_and_starts_no_engine(command, out):
