@@ -2,15 +2,17 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
 from deltalake import DeltaTable
 from folders import age, maintain
-from graphs import files, walk
+from graphs import Stamping, files, walk
 
 import thaw
 from thaw.pipelines.backtest import audit_plan
+from thaw.runtime import scheduling
 from thaw.runtime.workspace import Workspace
 
 __all__ = ["files", "walk"]
@@ -154,3 +156,15 @@ def test_a_step_never_runs_without_one_of_its_inputs(walk, tmp_path):
     shutil.rmtree(workspace.table("preferences"))
     with pytest.raises(thaw.StageError, match="needs the table preferences"):
         workspace.task(plan.writers["runs/default/model"], plan.settings.resources)
+
+
+def test_a_scheduler_need_not_submit_the_stages_of_the_replay(walk, tmp_path, monkeypatch):
+    walk(until="encode")
+    monkeypatch.setenv("PYSPARK_GATEWAY_PORT", "1")
+    monkeypatch.setattr(scheduling, "SubmittedExecutor", lambda at, *_: nullcontext(Stamping(at)))
+    with pytest.raises(thaw.InputError, match="needs the stage rank:"):
+        thaw.stage(tmp_path / "out", "evaluate")
+    thaw.stage(tmp_path / "out", "rank")
+    ran = thaw.stage(tmp_path / "out", "evaluate").ran
+    assert stages(ran) == {"statistics", "ranker", "replay", "evaluate"}
+    assert walk() == ["report"]

@@ -25,7 +25,9 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 FITS = topic(np.arange(ITEMS)) == topic(np.arange(USERS))[:, None]
 
 
-@pytest.fixture(scope="module", params=RUNS)
+@pytest.fixture(
+    scope="module", params=[name for name, run in RUNS.items() if run.has_frozen_vectors]
+)
 def name(request):
     return request.param
 
