@@ -37,7 +37,10 @@ def test_sparks_scorer_computes_what_training_optimised(backbone):
     targets = model.targets(items)
     scorer = scorer_from({k: v.detach().numpy() for k, v in model.scorer_parameters().items()})
     expected = model.scores(queries, targets)
-    found = scorer(queries.numpy(), targets.double().numpy())
+    # The first column is for users whom the model does not know.
+    found = scorer(
+        *(np.pad(side.double().numpy(), ((0, 0), (1, 0))) for side in (queries, targets))
+    )
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
     torch.testing.assert_close(model.paired_scores(queries, targets[:3]), expected.diag())
 
