@@ -105,8 +105,8 @@ class NightlyRanker:
     def scores(self, batch: RequestBatch) -> NDArray[np.float32]:
         """[requests, catalog], minus infinity for what is seen, not listable or not launched."""
         total = np.tile(self.bias, (len(batch), 1))
-        for kind, signal in self._products.items():
-            _add(total, self._refresh.scales[kind], signal.products(batch, self.items))
+        for kind, product in self._products.items():
+            _add(total, self._refresh.scales[kind], product.products(batch, self.items))
         for signal in self._others:
             _add(total, signal.weight, signal.values(batch, self.items))
         return self._masked(total, batch, np.arange(batch.catalog_size))

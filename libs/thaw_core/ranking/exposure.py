@@ -129,4 +129,4 @@ def holds_back(level: float, boost: Boost, curve: Sequence[ExposurePoint], earne
         earned: The share of slots that cold items took on validation with no boost.
     """
     levels, shares = [p.level for p in curve], [p.cold_share for p in curve]
-    return boost.offset < 0 or (bool(curve) and np.interp(level, levels, shares) < earned)
+    return boost.offset < 0 or bool(curve and np.interp(level, levels, shares) < earned)
