@@ -9,7 +9,8 @@ from datetime import datetime, timedelta
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from thaw_core.data.schemas import DAY, SALES_COLUMNS, STATISTICS
+from thaw_core.data.schemas import SALES_COLUMNS, STATISTICS
+from thaw_core.data.times import DAY
 from thaw_core.nightly import cooccurrence
 from thaw_jobs.timeline import Span, keyed, latest_times
 

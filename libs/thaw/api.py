@@ -88,6 +88,7 @@ def backtest(
     items: Given | None = None,
     out: Location | None = None,
     *,
+    users: Given | None = None,
     until: str | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -104,6 +105,7 @@ def backtest(
             come from the log.
         out: The output folder: a path or an `s3://` URL that is new, empty or made by thaw. It is
             required, and has a default only so that `items` can be left out.
+        users: A file with `user_id` and the columns that `rules` match, in any of the same forms.
         until: The last stage to run. `validate` runs only the validation split, and `plan` only
             stores the plan.
         config: A TOML file of settings.
@@ -119,7 +121,7 @@ def backtest(
     """
     validated = settings_from(merge_values(config, settings or {}))
     out = _require_out(out)
-    sources = inputs.describe(interactions, items, validated, out)
+    sources = inputs.describe(interactions, items, validated, out, users=users)
     return _run_plan(partial(backtest_plan, validated, sources), out, until, quiet)
 
 
@@ -184,6 +186,7 @@ def recommend(
     items: Given | None = None,
     out: Location | None = None,
     *,
+    users: Given | None = None,
     k: int | None = None,
     backtest: Location | None = None,
     defaults: bool = False,
@@ -199,6 +202,7 @@ def recommend(
         interactions: The event log, as for `backtest`.
         items: The catalog, as for `backtest`.
         out: The output folder, as for `backtest`.
+        users: The users file, as for `backtest`. By default that of the published lists.
         k: The length of each list. It overrides the setting `serving.k`.
         backtest: The folder of a backtest, like `--from`. Its settings and hyperparameters are
             used, and validation is skipped.
@@ -216,7 +220,7 @@ def recommend(
     """
     values = merge_values(config, settings or {}, {} if k is None else {"serving.k": k})
     out = _require_out(out)
-    ran = commands.recommend(interactions, items, out, backtest, defaults, values, quiet)
+    ran = commands.recommend(interactions, items, users, out, backtest, defaults, values, quiet)
     return Results(Workspace(out).path.for_users, ran)
 
 
@@ -225,6 +229,7 @@ def refresh(
     items: Given | None = None,
     out: Location | None = None,
     *,
+    users: Given | None = None,
     k: int | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -238,6 +243,7 @@ def refresh(
         interactions: The new events or the whole log, in any form that `backtest` takes.
         items: The new catalog rows or the whole catalog. Leave it out if it has not changed.
         out: The output folder of an earlier `recommend`.
+        users: The whole users file, if it has changed.
         k: The length of each list. It overrides the setting `serving.k`.
         config: A TOML file of settings.
         settings: Values by dotted name, or in nested sections. They override `config`.
@@ -252,7 +258,7 @@ def refresh(
     """
     values = merge_values(config, settings or {}, {} if k is None else {"serving.k": k})
     out = _require_out(out)
-    ran = commands.refresh(interactions, items, out, values, quiet)
+    ran = commands.refresh(interactions, items, users, out, values, quiet)
     return Results(Workspace(out).path.for_users, ran)
 
 

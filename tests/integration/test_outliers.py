@@ -11,7 +11,7 @@ from thaw_core.data.schemas import HIDDEN, ITEMS, TIME
 from thaw_core.errors import InputError
 from thaw_core.io import tables
 from thaw_core.stages.specs.preparing import ContinuityTask, SplitTask
-from thaw_core.stages.specs.ranking import AudienceTask
+from thaw_core.stages.specs.ranking import RequestsTask
 
 DAY = 86400
 NOW = at(400 * DAY)
@@ -49,7 +49,7 @@ AUDIENCE = {"split": {}, "every": timedelta(1), "with_neighbours": True, "seed":
 def statistics(stage, tmp_path_factory):
     def run(more, guests=()):
         inputs = inputs_of(tmp_path_factory.mktemp("log"), USUAL + more, guests)
-        found = stage(AudienceTask, AUDIENCE, inputs)
+        found = stage(RequestsTask, AUDIENCE, inputs)
         catalog, rows = (tables.read(found[name]).to_pandas() for name in ("catalog", "statistics"))
         return rows.merge(catalog[["item", "item_id"]]).set_index("item_id").sort_index()
 
@@ -77,7 +77,7 @@ def test_where_repeats_are_allowed_a_return_is_left_out_until_it_is_bought_again
     hidden = stored(tmp_path / "returns", returns.append_column("is_return", [[True, True]]))
     params = AUDIENCE | {"split": {"allow_repeats": True}}
     inputs = inputs_of(tmp_path, bought) | {"hidden": hidden}
-    found = stage(AudienceTask, params, inputs)
+    found = stage(RequestsTask, params, inputs)
     ids, ((seen,),) = (
         dict(rows_of(found["catalog"], "item", "item_id")),
         rows_of(found["moments"], "newly_seen"),

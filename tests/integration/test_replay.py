@@ -11,7 +11,8 @@ from protocol import cut_of, queries_of, ranks_of
 
 import thaw
 from thaw.synthetic import write_shop
-from thaw_core.data.schemas import DAY, SALES_COLUMNS
+from thaw_core.data.schemas import SALES_COLUMNS
+from thaw_core.data.times import DAY
 
 BASELINES = ["popular", "trending", "newest", "repeat", "item-knn"]
 RUN = "default-no-llm"

@@ -180,7 +180,7 @@ def refreshed(verb, shop, tmp_path_factory):
 
 def test_a_refresh_serves_a_new_item_by_its_title_and_takes_late_events(verb, refreshed):
     shop, lists, taken = refreshed, refreshed.lists(), refreshed.first.iloc[0]
-    stages = ["ingest", "continuity", "embed", "audience", "encode", "publish", "release"]
+    stages = ["ingest", "continuity", "embed", "requests", "encode", "publish", "release"]
     assert [step.split()[0] for step in shop.ran] == stages
     assert "Texts embedded: 1." in shop.said
     assert DeltaTable(shop.out / "tables/recommendations").version() == 1

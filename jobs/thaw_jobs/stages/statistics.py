@@ -3,8 +3,7 @@
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from thaw_core.data.schemas import DAY
-from thaw_core.data.times import as_datetime
+from thaw_core.data.times import DAY, as_datetime
 from thaw_core.io import count_rows
 from thaw_core.stages.specs.replaying import StatisticsTask
 from thaw_jobs import delta

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from thaw.config import variants
 from thaw.pipelines.builder import Dataset, Pin, PlanBuilder, unpinned
+from thaw.pipelines.replay import add_rankers, add_replay_inputs
 from thaw.runtime.plan import VALIDATION, Plan
 from thaw_core.data.hashing import digest
 from thaw_core.io.sources import Source
@@ -118,8 +119,8 @@ def _add_evaluation(
         for name, run in runs.items()
         if run.is_trained
     }
-    replay, queries = builder.add_replay_inputs(folder, data, split, served, models)
-    rankers = validated.rankers if validated else builder.add_rankers(replay)
+    replay, queries = add_replay_inputs(builder, folder, data, split, served, models)
+    rankers = validated.rankers if validated else add_rankers(builder, replay)
     lists = builder.add(
         ReplayTask,
         f"{folder}replay/",

@@ -7,13 +7,11 @@ from typing import TypeVar
 from thaw.runtime.plan import VALIDATION, Plan, Step
 from thaw_core.errors import InputError
 from thaw_core.models.metadata import Hyperparameters
-from thaw_core.nightly.recipes import reads_neighbours
 from thaw_core.settings import Judge, Settings
 from thaw_core.settings.runs import RUNS
 from thaw_core.stages import tables as t
 from thaw_core.stages.specs.preparing import EmbedTask, IngestTask, ServingIngest, SplitTask
 from thaw_core.stages.specs.ranking import CalibrateTask, EncodeTask
-from thaw_core.stages.specs.replaying import RankerTask, ReplayInputs, StatisticsTask
 from thaw_core.stages.specs.training import (
     AuditedJudge,
     AuditTask,
@@ -262,63 +260,3 @@ class PlanBuilder:
         )
         params, place = CalibrateTask.Params(run=name), f"{folder}calibration/{name}/"
         return self.add(CalibrateTask, place, params, inputs).outputs.calibration
-
-    def add_replay_inputs(
-        self,
-        folder: str,
-        data: Dataset,
-        split: SplitTask.Outputs,
-        served: t.CountsTable | None,
-        models: dict[str, t.ModelTable],
-    ) -> tuple[ReplayInputs, t.ReplayQueriesTable]:
-        """All that a split's replay reads. A validation split ends at the cut of `served`."""
-        settings, folder = self.settings, f"{folder}replay/"
-        params = StatisticsTask.Params(
-            every=settings.replay.every,
-            with_neighbours=any(map(reads_neighbours, self.runs)),
-            seed=settings.seed,
-        )
-        inputs = StatisticsTask.Inputs(
-            interactions=data.log.interactions,
-            guest_events=data.log.guest_events,
-            catalog=split.catalog,
-            moments=split.moments,
-            queries=split.queries,
-            counts=split.counts,
-            served=served,
-        )
-        log = self.add(StatisticsTask, folder, params, inputs).outputs
-        blended = {name: models[name] for name, run in self.runs.items() if run.blended}
-        vectors = {
-            name: self.add_encode(
-                f"{folder}runs/{name}/", name, data, split.catalog, split.moments, model, False
-            )
-            for name, model in blended.items()
-        }
-        replay = ReplayInputs(
-            catalog=split.catalog,
-            clock=log.clock,
-            statistics=log.statistics,
-            requests=log.requests,
-            query_vectors={name: each.query_vectors for name, each in vectors.items()},
-            item_vectors={name: each.item_vectors for name, each in vectors.items()},
-            calibration={
-                name: self.add_calibration(
-                    folder, name, data, split.catalog, model, split.sequences
-                )
-                for name, model in blended.items()
-            },
-        )
-        return replay, log.queries
-
-    def add_rankers(self, validation: ReplayInputs) -> t.RankersTable:
-        settings = self.settings
-        params = RankerTask.Params(
-            runs=tuple(name for name, run in self.runs.items() if run.is_nightly),
-            new_days=settings.serving.new_days,
-            new_events=settings.serving.new_events,
-            allow_repeats=settings.split.allow_repeats,
-        )
-        return self.add(
-            RankerTask, VALIDATION, params, RankerTask.Inputs(**dict(validation))
-        ).outputs.rankers

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from thaw.pipelines.builder import Dataset, Pin, PlanBuilder
+from thaw.pipelines.replay import add_rankers, add_replay_inputs
 from thaw.runtime.plan import VALIDATION, BaseSnapshot, Plan
 from thaw_core.io.sources import Source
 from thaw_core.models.metadata import Hyperparameters
@@ -12,7 +13,7 @@ from thaw_core.settings import Settings
 from thaw_core.settings.runs import RUNS
 from thaw_core.stages import tables as t
 from thaw_core.stages.specs.preparing import ContinuityTask, IngestTask, ServingIngest
-from thaw_core.stages.specs.ranking import AudienceTask
+from thaw_core.stages.specs.ranking import RequestsTask
 from thaw_core.stages.specs.serving import FitSettings, PublishTask, ReleaseTask
 
 
@@ -68,8 +69,10 @@ def recommend_plan(
             )
     ranker: t.RankersTable | RankerParameters | None = given.ranker if given else None
     if not given and (run.blended or len(recipes.variants(name, settings.split.allow_repeats)) > 1):
-        replay, _ = builder.add_replay_inputs(VALIDATION, data, validation, final.counts, validated)
-        ranker = builder.add_rankers(replay)
+        replay, _ = add_replay_inputs(
+            builder, VALIDATION, data, validation, final.counts, validated
+        )
+        ranker = add_rankers(builder, replay)
     recorded = settings.model_dump(mode="json", exclude={"resources"})
     fit = FitSettings(settings=recorded, encoder=plan.settings.embed)
     _add_lists(builder, data, basis, FittedTables(model, calibration, ranker), fit)
@@ -117,24 +120,24 @@ def _add_continuity(
     return builder.add(ContinuityTask, "", params, inputs).outputs.continuity
 
 
-def _add_audience(
+def _add_requests(
     builder: PlanBuilder, log: IngestTask.Outputs, basis: BaseSnapshot
-) -> AudienceTask.Outputs:
+) -> RequestsTask.Outputs:
     settings = builder.settings
-    params = AudienceTask.Params(
+    params = RequestsTask.Params(
         split=settings.split,
         every=settings.replay.every,
         with_neighbours=any(map(recipes.reads_neighbours, settings.runs)),
         seed=settings.seed,
         now=basis.now,
     )
-    inputs = AudienceTask.Inputs(
+    inputs = RequestsTask.Inputs(
         interactions=log.interactions,
         hidden=log.hidden,
         guest_events=log.guest_events,
         items=log.items,
     )
-    return builder.add(AudienceTask, "today/", params, inputs).outputs
+    return builder.add(RequestsTask, "today/", params, inputs).outputs
 
 
 def _add_lists(
@@ -145,7 +148,7 @@ def _add_lists(
     fit: FitSettings | None,
 ) -> None:
     """From a fitted run to the published lists."""
-    settings, today = builder.settings, _add_audience(builder, data.log, basis)
+    settings, today = builder.settings, _add_requests(builder, data.log, basis)
     (name,), serving = settings.runs, settings.serving
     model, calibration, ranker, vectors = fitted.model, fitted.calibration, fitted.ranker, None
     if not RUNS[name].is_baseline:

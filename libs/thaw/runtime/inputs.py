@@ -27,6 +27,7 @@ def describe(
     settings: Settings,
     out: str | Path,
     are_changes: bool = False,
+    users: Given | None = None,
 ) -> dict[str, Source]:
     """Describe the log and any catalog, keyed by "interactions" and "items".
 

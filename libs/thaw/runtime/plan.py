@@ -30,7 +30,7 @@ PLAN = "plan"
 BACKTEST_STAGES = tuple(
     name
     for name in list(STAGES)[: list(STAGES).index("report") + 1]
-    if name not in ("judgments", "continuity", "audience")
+    if name not in ("judgments", "continuity", "requests")
 )
 UNTIL = (PLAN, *BACKTEST_STAGES, "validate")
 """Where a backtest can stop."""

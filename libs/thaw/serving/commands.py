@@ -24,6 +24,7 @@ Location = str | Path
 def recommend(
     interactions: inputs.Given,
     items: inputs.Given | None,
+    users: inputs.Given | None,
     out: Location,
     backtest: Location | None,
     defaults: bool,
@@ -37,7 +38,7 @@ def recommend(
     are_changes = fit is not None and settings.serving.log == "changes"
     if fit and are_changes:
         settings = inheriting.for_changes(settings, fit)
-    sources = inputs.describe(interactions, items, settings, out, are_changes)
+    sources = inputs.describe(interactions, items, settings, out, are_changes, users)
     with session.open_session(out, quiet) as work:
         if changes:
             work.display.say(changes)
@@ -50,6 +51,7 @@ def recommend(
 def refresh(
     interactions: inputs.Given,
     items: inputs.Given | None,
+    users: inputs.Given | None,
     out: Location,
     given: Values,
     quiet: bool,
@@ -58,7 +60,7 @@ def refresh(
     with session.open_session(out, quiet) as work:
         fit = work.workspace.require_release().fit
         settings = inheriting.for_refresh(given, fit)
-        sources = inputs.describe(interactions, items, settings, out, are_changes=True)
+        sources = inputs.describe(interactions, items, settings, out, are_changes=True, users=users)
         if RUNS[fit.run].needs_text_vectors and hub.pinned(fit.embed) != fit.embed:
             raise InputError(
                 f"The text encoder in {fit.embed.model} has changed since the model was fitted: "

@@ -1,12 +1,13 @@
 """Lists of different lengths, held as two flat arrays."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,9 @@ class Ragged:
         return cls.of(np.concatenate(rows), np.array([len(row) for row in rows]))
 
     @classmethod
-    def from_arrow(cls, column: pa.Array | pa.ChunkedArray) -> Self:
+    def from_arrow(cls, column: "pa.Array | pa.ChunkedArray") -> Self:
+        import pyarrow.compute as pc  # the install for serving has no Arrow
+
         values = pc.list_flatten(column).to_numpy(zero_copy_only=False)
         return cls.of(values, pc.list_value_length(column).to_numpy(zero_copy_only=False))
 

@@ -5,12 +5,14 @@ An `item` is a position in a split's catalog; an `item_id` is the user's own str
 
 import pyarrow as pa
 
+from thaw_core.data.times import SALES_HALF_LIVES
+
 STRING, BOOL, TIME = pa.string(), pa.bool_(), pa.timestamp("us", tz="UTC")
 INT, LONG, FLOAT, DOUBLE = pa.int32(), pa.int64(), pa.float32(), pa.float64()
 STRINGS, INTS, VECTOR = pa.list_(STRING), pa.list_(INT), pa.list_(FLOAT)
-DAY = 86400 * 10**6
-"""In microseconds, the unit of times in arrays."""
-SALES_COLUMNS = {days: f"sales_{days}d" for days in (2, 7, 14, 30, 60, 365)}
+ATTRIBUTES = pa.list_(pa.struct({"name": STRING, "value": STRING}))
+"""A row's columns as text, by their names in the file. A column that is a list repeats its name."""
+SALES_COLUMNS = {days: f"sales_{days}d" for days in SALES_HALF_LIVES}
 """The columns of STATISTICS that hold decayed sales, by their half-life in days."""
 
 
@@ -36,7 +38,9 @@ ITEMS = of(
     image=STRING,
     is_listed=BOOL,
     first_seen=TIME,
+    attributes=ATTRIBUTES,
 )
+USERS = of(user_id=STRING, attributes=ATTRIBUTES)
 REJECTED = of(file=STRING, reason=STRING, row=STRING, place=STRING)
 COUNTS = of(name=STRING, value=LONG)
 CATALOG = extend(
@@ -214,6 +218,18 @@ PUBLISHED = of(
     offset=DOUBLE,
     cap=LONG,
     typical_new_share=DOUBLE,
+)
+MONITORING = of(
+    release=STRING,
+    scored_at=TIME,
+    is_holdout=BOOL,
+    users=LONG,
+    active_users=LONG,
+    events=LONG,
+    hits=LONG,
+    hit_rate=DOUBLE,
+    new_item_hits=LONG,
+    changed_share=DOUBLE,
 )
 JUDGMENTS = of(
     task=STRING,

@@ -2,6 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 
+DAY = 86400 * 10**6
+"""In microseconds, the unit of times in arrays."""
+SALES_HALF_LIVES = (2, 7, 14, 30, 60, 365)
+"""In days. Each item's sales are kept decayed at each of these."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 

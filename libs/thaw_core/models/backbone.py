@@ -69,6 +69,13 @@ class BaseBackbone(nn.Module, ABC):
         states, state_rows = self.states(users, history, lengths)
         return states[state_rows[self.tensor(np.cumsum(lengths) - 1)]]
 
+    def query(self, history: Tensor) -> Tensor:
+        """The query vector of one history, from [T, width] to [d], for export to ONNX.
+
+        It must use torch operations alone. A backbone without it is served by the full install.
+        """
+        raise NotImplementedError
+
     def tensor(self, values: NDArray) -> Tensor:
         """Copy an array to this model's device."""
         return torch.tensor(values, device=next(self.parameters()).device)

@@ -94,7 +94,9 @@ class NeuralRecommender(Recommender):
     @cached_property
     @torch.no_grad()
     def _items(self) -> Tensor:
-        return self.backbone.items(self.backbone.tensor(np.arange(len(self.catalog))))
+        """Rounded to float32, as they are stored, so that `thaw.load` encodes the same history."""
+        vectors = self.backbone.items(self.backbone.tensor(np.arange(len(self.catalog))))
+        return vectors.float().to(vectors.dtype)
 
     @torch.no_grad()
     def item_vectors(self) -> NDArray:

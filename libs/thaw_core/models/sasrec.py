@@ -41,9 +41,20 @@ class SASRec(BaseBackbone):
         self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]
     ) -> tuple[Tensor, Tensor]:
         events = Ragged.of(np.arange(len(history)), lengths)
-        per_history, drop = _LengthBuckets(events, self.tensor).apply, self._drop
-        positions = F.embedding(self.tensor(events.positions), self.positions)
-        states = drop(history * history.shape[1] ** 0.5 + positions)
+        per_history = _LengthBuckets(events, self.tensor).apply
+        states = self._encode(history, self.tensor(events.positions), per_history)
+        return states, self.tensor(events.values)
+
+    def query(self, history: Tensor) -> Tensor:
+        positions = torch.arange(history.shape[0], device=history.device)
+        return self._encode(history, positions, lambda causal, rows: causal(rows[None])[0])[-1]
+
+    def _encode(
+        self, history: Tensor, positions: Tensor, per_history: Callable[..., Tensor]
+    ) -> Tensor:
+        """Each event's state. `per_history` applies a causal function to each history's rows."""
+        scale = self.positions.shape[1] ** 0.5
+        states = self._drop(history * scale + F.embedding(positions, self.positions))
         for block in self.blocks.children():
             states = self._block(block, states, per_history)
         states = self.norm(states)
@@ -51,7 +62,7 @@ class SASRec(BaseBackbone):
             # Add the history's recency-weighted mean, so that attention learns only a residual.
             summed = F.normalize(states) + F.normalize(per_history(_decayed_sums, history))
             states = F.normalize(summed) / TEMPERATURE
-        return states, self.tensor(events.values)
+        return states
 
     def _block(self, block: Any, states: Tensor, per_history: Callable[..., Tensor]) -> Tensor:
         attention, drop = block.self_attn, self._drop

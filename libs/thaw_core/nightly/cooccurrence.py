@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from thaw_core.data.schemas import DAY
+from thaw_core.data.times import DAY
 from thaw_core.models.recommender import unit_length
 
 WINDOW = 10

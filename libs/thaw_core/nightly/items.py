@@ -12,7 +12,8 @@ from thaw_core.data.arrays import positions_in, to_lists, to_matrix, to_micros
 from thaw_core.data.catalog import Catalog
 from thaw_core.data.hashing import rehash
 from thaw_core.data.ragged import Ragged
-from thaw_core.data.schemas import DAY, SALES_COLUMNS, STATISTICS
+from thaw_core.data.schemas import SALES_COLUMNS, STATISTICS
+from thaw_core.data.times import DAY
 from thaw_core.features.words import unit_tfidf
 from thaw_core.nightly.cooccurrence import BuyerVectors, Cooccurrence, growth, strongest
 from thaw_core.nightly.history import History, RequestBatch

@@ -66,7 +66,13 @@ class ItemsTable(Table, frozen=True):
     """One row for each item of the catalog or the log."""
 
     SCHEMA = schemas.ITEMS
-    OPTIONAL = ("first_seen",)
+    OPTIONAL = ("first_seen", "attributes")
+
+
+class UsersTable(Table, frozen=True):
+    """One row for each user of the users file, with the columns that rules can match."""
+
+    SCHEMA = schemas.USERS
 
 
 class RejectedTable(Table, frozen=True):
@@ -91,7 +97,7 @@ class CatalogTable(Table, frozen=True):
     """A split's candidates, numbered in seeded-hash order, with their popularity."""
 
     SCHEMA = schemas.CATALOG
-    OPTIONAL = ("first_seen",)
+    OPTIONAL = ("first_seen", "attributes")
 
 
 class ServingCatalogTable(CatalogTable, frozen=True):
@@ -308,6 +314,12 @@ class PublishedTable(Table, frozen=True):
     """One row that sums up the published lists."""
 
     SCHEMA = schemas.PUBLISHED
+
+
+class MonitoringTable(Table, frozen=True):
+    """How each replaced release's lists did against the events that came after it."""
+
+    SCHEMA = schemas.MONITORING
 
 
 class JudgmentsTable(Table, frozen=True):

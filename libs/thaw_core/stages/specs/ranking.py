@@ -7,10 +7,10 @@ from thaw_core.stages import tables as t
 from thaw_core.stages.task import Task, TaskParams, TaskTables
 
 
-class AudienceTask(Task):
+class RequestsTask(Task):
     """For serving: today's catalog and item statistics, and each user's history."""
 
-    stage, engine, version = "audience", "spark", 3
+    stage, engine, version = "requests", "spark", 3
 
     class Params(TaskParams):
         split: Split
@@ -39,7 +39,7 @@ class AudienceTask(Task):
 class EncodeTask(Task):
     """Each run's query and item vectors."""
 
-    stage, engine, version = "encode", "ray", 3
+    stage, engine, version = "encode", "ray", 4
 
     class Params(TaskParams):
         run: str

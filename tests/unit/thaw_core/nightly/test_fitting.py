@@ -3,7 +3,8 @@ import pyarrow as pa
 import pytest
 from nightly_shop import Shop, ranker_of, statistics_of
 
-from thaw_core.data.schemas import DAY, REQUESTS
+from thaw_core.data.schemas import REQUESTS
+from thaw_core.data.times import DAY
 from thaw_core.nightly import fitting
 from thaw_core.nightly.items import ItemStatistics
 from thaw_core.nightly.parameters import RankerParameters

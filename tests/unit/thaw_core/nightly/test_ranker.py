@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from nightly_shop import OPEN_DAYS, Shop, ranker_of, statistics_of
 
-from thaw_core.data.schemas import DAY
+from thaw_core.data.times import DAY
 from thaw_core.nightly import cooccurrence
 from thaw_core.nightly.history import History, RequestBatch
 from thaw_core.nightly.items import compact

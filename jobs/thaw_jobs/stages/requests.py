@@ -1,11 +1,11 @@
-"""Audience: today's catalog and item statistics, and each user's history up to now."""
+"""Requests: today's catalog and item statistics, and each user's history up to now."""
 
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from thaw_core.nightly.history import RECENT_EVENTS
 from thaw_core.settings import Split
-from thaw_core.stages.specs.ranking import AudienceTask
+from thaw_core.stages.specs.ranking import RequestsTask
 from thaw_jobs import delta
 from thaw_jobs.catalog import item_number
 from thaw_jobs.histories import latest, seen_items, sorted_events
@@ -14,7 +14,7 @@ from thaw_jobs.stages.split import with_hidden
 from thaw_jobs.timeline import keyed, uniform
 
 
-def run(spark: SparkSession, task: AudienceTask) -> None:
+def run(spark: SparkSession, task: RequestsTask) -> None:
     log, params = task.inputs, task.params
     events, hidden, guests, items = (
         delta.read(spark, table)
