@@ -42,14 +42,14 @@ def inputs_of(folder, events, guests=()):
     return {name: stored(folder / name, rows) for name, rows in made.items()}
 
 
-AUDIENCE = {"split": {}, "every": timedelta(1), "with_neighbours": True, "seed": 0, "now": NOW}
+REQUESTS = {"split": {}, "every": timedelta(1), "with_neighbours": True, "seed": 0, "now": NOW}
 
 
 @pytest.fixture(scope="module")
 def statistics(stage, tmp_path_factory):
     def run(more, guests=()):
         inputs = inputs_of(tmp_path_factory.mktemp("log"), USUAL + more, guests)
-        found = stage(RequestsTask, AUDIENCE, inputs)
+        found = stage(RequestsTask, REQUESTS, inputs)
         catalog, rows = (tables.read(found[name]).to_pandas() for name in ("catalog", "statistics"))
         return rows.merge(catalog[["item", "item_id"]]).set_index("item_id").sort_index()
 
@@ -75,7 +75,7 @@ def test_where_repeats_are_allowed_a_return_is_left_out_until_it_is_bought_again
     bought = [("u", item, at(1)) for item in ("i0", "i1", "i2")] + [("u", "i1", at(3))]
     returns = log_of([("u", "i0", at(2)), ("u", "i1", at(2))]).select(range(3))
     hidden = stored(tmp_path / "returns", returns.append_column("is_return", [[True, True]]))
-    params = AUDIENCE | {"split": {"allow_repeats": True}}
+    params = REQUESTS | {"split": {"allow_repeats": True}}
     inputs = inputs_of(tmp_path, bought) | {"hidden": hidden}
     found = stage(RequestsTask, params, inputs)
     ids, ((seen,),) = (

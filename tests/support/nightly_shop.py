@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from thaw_core.data.arrays import to_lists
 from thaw_core.data.catalog import Catalog
-from thaw_core.data.schemas import CALIBRATION, DAY, SALES_COLUMNS, STATISTICS, TIME
+from thaw_core.data.schemas import CALIBRATION, SALES_COLUMNS, STATISTICS, TIME
+from thaw_core.data.times import DAY
 from thaw_core.nightly import cooccurrence, recipes
 from thaw_core.nightly.exposure import ExposurePolicy
 from thaw_core.nightly.history import History, RequestBatch
