@@ -1,12 +1,19 @@
-"""Reads and writes a task's Delta tables as Spark DataFrames."""
+"""Reads and writes a task's Delta tables as Spark DataFrames.
 
+deltalake reads the log and commits to it, so Spark sees only Parquet files and runs no job for it.
+"""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from thaw_core.io.storage import S3
+from thaw_core.stages import parts
 from thaw_core.stages.tables import Table
 from thaw_jobs.session import partitions
-
-ROWS_PER_FILE = 2**16
 
 
 def for_hadoop(path: str) -> str:
@@ -16,21 +23,28 @@ def for_hadoop(path: str) -> str:
 
 def read(spark: SparkSession, table: Table) -> DataFrame:
     """Read an input table at its pinned version."""
-    reader = spark.read.format("delta").option("versionAsOf", table.version)
-    return reader.load(for_hadoop(table.path))
+    snapshot, folder = table.dataset(), for_hadoop(table.path)
+    schema = from_arrow_schema(snapshot.schema)
+    if not snapshot.files:
+        return spark.range(0).select([F.lit(None).cast(c.dataType).alias(c.name) for c in schema])
+    return spark.read.schema(schema).parquet(*(f"{folder}/{name}" for name in snapshot.files))
 
 
 def write(table: Table, rows: DataFrame, by: str | None = None) -> None:
     """Replace an output table, with the task's stamp. Raise StageError if the columns are wrong.
 
     With `by`, the rows are range-partitioned and sorted by that column, so that a worker that reads
-    one range opens few files.
+    one range reads few files.
     """
     table.require_columns(rows.columns)
-    options = {"overwriteSchema": "true", "userMetadata": table.stamp}
     if by:
         # Without the cache, choosing the ranges would compute the rows a second time.
         rows = rows.cache().repartitionByRange(partitions(rows.sparkSession), by)
-        rows, options["maxRecordsPerFile"] = rows.sortWithinPartitions(by), str(ROWS_PER_FILE)
-    writer = rows.write.format("delta").mode("overwrite").options(**options)
-    writer.save(for_hadoop(table.path))
+        rows = rows.sortWithinPartitions(by)
+
+    def write_files(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        yield pa.record_batch({"name": pa.array(parts.write_files(table, batches), pa.string())})
+
+    # Spark returns the result of one attempt at each task, so no other's files are committed.
+    files = rows.mapInArrow(write_files, "name string").collect()
+    parts.commit(table, [file.name for file in files], rows.columns)

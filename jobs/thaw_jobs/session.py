@@ -20,14 +20,9 @@ _CREDENTIALS = (
     "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
 )
 _REQUIRED = {
-    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
-    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.ansi.enabled": "true",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
-    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
-    # A table that was empty and stays so still needs its new stamp.
-    "spark.databricks.delta.skipRecordingEmptyCommits": "false",
     # pandas writes nanoseconds, which Spark otherwise refuses.
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     # With pruning, whether a CSV line is malformed depends on which columns a query reads.
@@ -37,6 +32,8 @@ _REQUIRED = {
     # Rows hold vectors, so batches of the default 4,096 or 10,000 rows are too large.
     "spark.sql.execution.arrow.maxRecordsPerBatch": "2048",
     "spark.sql.parquet.columnarReaderBatchSize": "512",
+    # Otherwise each operation on a Column sends its call site to the JVM.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
 
 
@@ -45,9 +42,6 @@ def get_session() -> SparkSession:
     if active := SparkSession.getActiveSession():
         return active
     spark = SparkSession.builder.appName("thaw").config(map=dict(_REQUIRED)).getOrCreate()
-    given = spark.sparkContext.getConf()
-    if not given.contains(snapshots := "spark.databricks.delta.snapshotPartitions"):
-        spark.conf.set(snapshots, "1")
     _configure_s3a(spark, _s3a_defaults())
     return spark
 

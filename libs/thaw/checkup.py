@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from thaw.engines import jars, spark
+from thaw.engines import spark
 from thaw.runtime import hub
 from thaw.runtime.machine import DEFAULT_JUDGE_GB, cores, fits_default_judge, visible_gpus
 from thaw_core.errors import InputError
@@ -48,9 +48,6 @@ def run_checks(settings: Settings) -> Iterator[Check]:
             yield Check(package, True, version(package))
         except PackageNotFoundError:
             yield Check(package, False, "not installed: install thaw again")
-    yield Check(
-        "Delta jars", True, str(jars.DELTA.folder) if jars.DELTA.is_cached else _FETCHED_LATER
-    )
     for model in (settings.embed, settings.judge):
         yield Check(model.model, True, "on this machine" if hub.folder(model) else _FETCHED_LATER)
     yield Check("cores", True, str(cores(settings.resources)))

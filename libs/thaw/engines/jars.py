@@ -74,10 +74,6 @@ class JarPackage:
         (folder / "complete").touch()
 
 
-# Delta's other jars hold older Hadoop and Jackson than Spark's own.
-DELTA = JarPackage(
-    "Delta", "io.delta:delta-spark_4.2_2.13:4.4.1", 86, ("io.delta_*", "io.unitycatalog_*")
-)
 S3A = JarPackage("S3", "org.apache.hadoop:hadoop-aws:3.5.0", 690, ("*.jar",))
 
 
@@ -94,7 +90,7 @@ def required(
     """Return the jars to add to Spark, except those that an image has put in Spark's folder."""
     return [
         jar
-        for package in ((DELTA, S3A) if is_on_s3 else (DELTA,))
+        for package in ((S3A,) if is_on_s3 else ())
         if not any(spark_home().glob(f"jars/*{'-'.join(package.coordinates.split(':')[1:])}.jar"))
         for jar in package.jars(say)
     ]
@@ -102,5 +98,5 @@ def required(
 
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
-    for jar in [jar for package in (DELTA, S3A) for jar in package.jars(print)]:
+    for jar in S3A.jars(print):
         shutil.copy(jar, sys.argv[1])

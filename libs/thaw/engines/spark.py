@@ -99,6 +99,8 @@ def environment(
         conf["spark.submit.pyFiles"] = str(_zip_code(temp / "thaw.zip"))
         if "spark.executor.extraClassPath" not in resources.spark_conf:
             conf["spark.jars"] = ",".join(jar.as_uri() for jar in jars)
+    else:
+        conf["spark.python.daemon.module"] = "thaw_jobs.daemon"
     conf |= _LOOPBACK if not master or is_loopback(master) else {}
     for name, value in resources.spark_conf.items():
         is_joined = name in _LIST_SEPARATORS and conf.get(name)

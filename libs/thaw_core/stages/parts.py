@@ -1,5 +1,6 @@
-"""An output table that many workers write as numbered files, and that one process commits."""
+"""Output tables whose files many workers write, and that one process commits."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from uuid import uuid4
@@ -9,6 +10,47 @@ import pyarrow as pa
 from thaw_core.io import tables
 from thaw_core.io.storage import StoredPath
 from thaw_core.stages.tables import Table
+
+FILE_BYTES = 2**25
+"""A file is closed once its rows take this much memory."""
+
+
+def write_files(table: Table, batches: Iterable[pa.RecordBatch]) -> list[str]:
+    """Write rows into a table's folder, cast to its types, and return the files' names.
+
+    The files are no part of the table until `commit`. Those of a failed attempt never are, and
+    VACUUM deletes them.
+    """
+    names: list[str] = []
+    held: list[pa.RecordBatch] = []
+
+    def flush() -> None:
+        rows = pa.Table.from_batches(held)
+        names.append(f"part-{uuid4()}.parquet")
+        file = StoredPath(table.path) / names[-1]
+        file.write_parquet(rows.cast(_declared(table, rows.column_names)))
+        held.clear()
+
+    size = 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        if (size := size + batch.nbytes) >= FILE_BYTES:
+            size = 0
+            flush()
+    if held:
+        flush()
+    return names
+
+
+def commit(table: Table, names: list[str], columns: list[str]) -> None:
+    """Replace a table's rows with those of these files in its folder, in one Delta commit."""
+    folder = StoredPath(table.path)
+    files = [folder / name for name in names]
+    tables.commit_files(folder, files, _declared(table, columns), "overwrite", table.stamp)
+
+
+def _declared(table: Table, columns: list[str]) -> pa.Schema:
+    return pa.schema(map(table.SCHEMA.field, columns))
 
 
 @dataclass(frozen=True)
@@ -38,4 +80,4 @@ class Parts:
         files = [folder / f"part-{number:08}-{uuid4()}.parquet" for number in range(count)]
         with ThreadPoolExecutor(tables.REQUESTS_AT_ONCE) as pool:
             list(pool.map(StoredPath.move, map(self._path, range(count)), files))
-        tables.commit_files(folder, files, self.table.SCHEMA, "overwrite", self.table.stamp)
+        commit(self.table, [file.name for file in files], self.table.SCHEMA.names)
