@@ -4,7 +4,6 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from thaw_core.settings.runs import RUNS
 from thaw_core.stages.specs.evaluating import EvaluateReplayTask
 from thaw_jobs import delta
 from thaw_jobs.metrics import breakdown, compute_metrics
@@ -12,10 +11,10 @@ from thaw_jobs.metrics import breakdown, compute_metrics
 
 def run(spark: SparkSession, task: EvaluateReplayTask) -> None:
     inputs, outputs, runs = task.inputs, task.outputs, task.params.runs
-    unchanging = F.col("run").isin([run for run in runs if not RUNS[run].is_nightly])
-    lists = delta.read(spark, inputs.lists).unionByName(
-        delta.read(spark, inputs.rankings).where(unchanging)
-    )
+    lists = delta.read(spark, inputs.lists)
+    replayed = {row.run for row in lists.select("run").distinct().collect()}
+    unchanging = F.col("run").isin([run for run in runs if run not in replayed])
+    lists = lists.unionByName(delta.read(spark, inputs.rankings).where(unchanging))
     queries, cold_items = (
         delta.read(spark, inputs.queries),
         inputs.catalog.dataset().count_rows(pc.field("is_cold")),
