@@ -20,30 +20,34 @@ Cells = tuple[NDArray[np.int64], NDArray[np.int64]]
 """Rows of queries, and columns of items."""
 
 
-def is_worthwhile(items: int, k: int) -> bool:
-    return items >= 2 * CROWD * GROUP * k
-
-
 def lengths(vectors: NDArray[np.float32]) -> NDArray[np.float64]:
     return np.sqrt(np.einsum("nd,nd->n", vectors, vectors, dtype=np.float64))
 
 
+def lowered(floors: NDArray, queries: NDArray[np.float32], longest: float) -> NDArray[np.float32]:
+    """Lower each query's floor by the most that two of its float32 scores can be off."""
+    # A float32 sum of d products is off by at most d * 2^-24 of the product of the lengths.
+    error = (queries.shape[1] + 4) * 2.0**-24 * longest * lengths(queries)
+    floors = floors - 2 * error - np.finfo(np.float32).tiny
+    return np.maximum(floors, np.finfo(np.float32).min).astype(np.float32)
+
+
 class Pruner:
-    def __init__(self, vectors: NDArray[np.float32], launches: NDArray, longest: float) -> None:
-        """No vector is longer than `longest`."""
-        self.vectors, self.launches, self.longest = vectors, launches, longest
+    def __init__(self, vectors: NDArray[np.float32], launches: NDArray) -> None:
+        self.vectors, self.launches = vectors, launches
+        self.longest = lengths(vectors).max(initial=0)
         self.whole = len(vectors) // GROUP * GROUP
-        self.groups = vectors[: self.whole].reshape(-1, GROUP, vectors.shape[1])
+        self.groups = vectors[: self.whole].reshape(len(vectors) // GROUP, GROUP, vectors.shape[1])
+
+    def is_worthwhile(self, k: int) -> bool:
+        return len(self.vectors) >= 2 * CROWD * GROUP * k
 
     def contenders(
         self, queries: NDArray[np.float32], times: NDArray[np.int64], seen: Cells, k: int
     ) -> tuple[Cells, NDArray[np.bool_]]:
         """Cells that hold each query's top k, row by row, and the queries that were too crowded."""
         maxima = self._maxima(queries, times)
-        # A float32 sum of d products is off by at most d * 2^-24 of the product of the lengths.
-        error = (queries.shape[1] + 4) * 2.0**-24 * self.longest * lengths(queries)
-        floors = _floors(maxima, seen, k) - 2 * error - np.finfo(np.float32).tiny
-        floors = np.maximum(floors, np.finfo(np.float32).min).astype(np.float32)
+        floors = lowered(_floors(maxima, seen, k), queries, self.longest)
         groups, rows = np.divmod(np.flatnonzero(maxima >= floors), len(queries))
         is_crowded = (np.bincount(rows, minlength=len(queries)) > CROWD * k) | np.isnan(floors)
         groups, rows = groups[~is_crowded[rows]], rows[~is_crowded[rows]]

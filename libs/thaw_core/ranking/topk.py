@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thaw_core.data.ragged import Ragged
-from thaw_core.ranking import pruning
-from thaw_core.ranking.pruning import Cells
+from thaw_core.ranking.pruning import Cells, Pruner
 from thaw_core.ranking.scorers import DotProduct, Scorer
+
+if TYPE_CHECKING:
+    from thaw_core.ranking.gpu_pruning import GpuPruner
 
 TILE_SCORES = 2**22
 BLOCK_ITEMS = 2**16
@@ -53,44 +56,74 @@ def _first(items: NDArray[np.int32], scores: NDArray[np.float32], k: int) -> Top
     )
 
 
+def _first_of_cells(
+    count: int, rows: NDArray, items: NDArray, scores: NDArray[np.float32], k: int
+) -> TopK:
+    """The top k of each of `count` rows, from some of their cells, which come row by row."""
+    starts = np.searchsorted(rows, np.arange(count + 1))
+    wide = TopK.empty(count, int(np.diff(starts).max(initial=k)))
+    places = np.arange(len(rows)) - starts[rows]
+    wide.items[rows, places], wide.scores[rows, places] = items, scores
+    return _first(wide.items, wide.scores, k)
+
+
 def top_k_of(scores: NDArray[np.float32], items: NDArray[np.int32], k: int) -> TopK:
-    """The top k of each row of [Q, N] scores. Of equal scores the earlier column wins."""
-    rows, width = len(scores), min(k, scores.shape[1])
-    top = TopK.empty(rows, k)
-    if width == 0:
-        return top
-    if np.isnan(scores).any():
+    """The top k of each row of [Q, N] scores. Of equal scores the earlier column wins.
+
+    The k-th largest of the maxima of some groups of columns is a floor under the k-th best score,
+    and few others reach it. Only those are sorted.
+    """
+    count, width = scores.shape
+    if not scores.size or not k:
+        return TopK.empty(count, k)
+    maxima = _group_maxima(scores, max(512, 8 * k))
+    if np.isnan(maxima).any():
         raise ValueError("a model gave a score that is not a number")
-    lowest = np.partition(scores, -width, axis=1)[:, -width, None]
-    chosen = scores >= lowest
-    surplus = np.count_nonzero(chosen, axis=1) - width
-    for row in np.flatnonzero(surplus):
-        chosen[row, np.flatnonzero(scores[row] == lowest[row])[-surplus[row] :]] = False
-    columns = np.flatnonzero(chosen).reshape(rows, width) % scores.shape[1]
-    kept = np.take_along_axis(scores, columns, axis=1)
-    order = np.argsort(-kept, axis=1, kind="stable")
-    top.scores[:, :width] = np.take_along_axis(kept, order, axis=1)
-    top.items[:, :width] = items[np.take_along_axis(columns, order, axis=1)]
-    top.items[np.isneginf(top.scores)] = NO_ITEM
+    place = max(0, maxima.shape[1] - k)
+    floors = np.partition(maxima, place, axis=1)[:, place, None].clip(np.finfo(np.float32).min)
+    is_chosen = scores >= floors
+    for row in np.flatnonzero(np.count_nonzero(maxima >= floors, axis=1) > 2 * k):
+        is_chosen[row, np.flatnonzero(scores[row] == floors[row])[k:]] = False  # ties that lose
+    rows, columns = np.divmod(np.flatnonzero(is_chosen), width)
+    top = _first_of_cells(count, rows, columns, scores[rows, columns], k)
+    top.items[:] = np.where(top.items == NO_ITEM, NO_ITEM, items[top.items])
     return top
+
+
+def _group_maxima(scores: NDArray[np.float32], groups: int) -> NDArray[np.float32]:
+    """[Q, groups]: the maximum of the columns that are equal modulo `groups`."""
+    fold, left_over = divmod(scores.shape[1], groups)
+    if not fold:
+        return scores
+    maxima = scores[:, : fold * groups].reshape(len(scores), fold, groups).max(axis=1)
+    np.maximum(maxima[:, :left_over], scores[:, fold * groups :], out=maxima[:, :left_over])
+    return maxima
 
 
 class Block:
     """A block of the catalog's items, in catalog order, that is ranked in one piece."""
 
-    def __init__(self, items: NDArray, vectors: NDArray, launches: NDArray, scorer: Scorer) -> None:
+    def __init__(
+        self, items: NDArray, vectors: NDArray, launches: NDArray, scorer: Scorer, device: str
+    ) -> None:
         self.items, self.launches, self.scorer = items.astype(np.int32), launches, scorer
-        self.vectors = vectors.astype(np.float32)
-        self.longest = pruning.lengths(self.vectors).max(initial=0)
+        self.vectors, self.device = vectors.astype(np.float32, copy=False), device
+
+    @cached_property
+    def _pruner(self) -> "Pruner | GpuPruner":
+        if self.device == "cpu":
+            return Pruner(self.vectors, self.launches)
+        from thaw_core.ranking.gpu_pruning import GpuPruner  # which imports torch
+
+        return GpuPruner(self.vectors, self.launches, self.device)
 
     def top(self, queries: NDArray, times: NDArray[np.int64], seen: Ragged, k: int) -> TopK:
         columns = np.searchsorted(self.items, seen.values)
         is_here = np.append(self.items, NO_ITEM)[columns] == seen.values
         top, is_open = TopK.empty(len(queries), k), np.ones(len(queries), bool)
-        if isinstance(self.scorer, DotProduct) and pruning.is_worthwhile(len(self.items), k):
-            pruner = pruning.Pruner(self.vectors, self.launches, self.longest)
+        if isinstance(self.scorer, DotProduct) and self._pruner.is_worthwhile(k):
             cells = seen.owners[is_here], columns[is_here]
-            cells, is_open = pruner.contenders(queries, times, cells, k)
+            cells, is_open = self._pruner.contenders(queries, times, cells, k)
             top = self._among(queries, cells, k)
         if is_open.any():
             left_out, exact = (
@@ -108,18 +141,16 @@ class Block:
 
     def _among(self, queries: NDArray, cells: Cells, k: int) -> TopK:
         rows, columns = cells
-        found = Ragged.of(columns, np.bincount(rows, minlength=len(queries)))
-        wide, places = TopK.empty(len(queries), max(k, found.lengths.max())), found.positions
-        wide.items[rows, places] = self.items[columns]
-        wide.scores[rows, places] = DotProduct.paired(queries, self.vectors, rows, columns)
-        return _first(wide.items, wide.scores, k)
+        scores = DotProduct.paired(queries, self.vectors, rows, columns)
+        return _first_of_cells(len(queries), rows, self.items[columns], scores, k)
 
 
 class Ranker:
     """Finds the top k warm items and the top k cold ones, from which any exposure's list follows.
 
     A catalog is in seeded-hash order, which makes "the earlier item wins" the protocol's tie-break.
-    The rows are the whole catalog's, or those of some ascending `items`.
+    The rows are the whole catalog's, or those of some ascending `items`. On a CUDA `device`, torch
+    narrows a dot product's candidates down to a few for each query. The lists are the same.
     """
 
     def __init__(
@@ -129,11 +160,12 @@ class Ranker:
         launches: NDArray[np.int64],
         scorer: Scorer,
         items: NDArray | None = None,
+        device: str = "cpu",
     ) -> None:
         items = np.arange(len(vectors)) if items is None else items
         self.warm, self.cold = (
             [
-                Block(items[rows], vectors[rows], launches[rows], scorer)
+                Block(items[rows], vectors[rows], launches[rows], scorer, device)
                 for rows in np.array_split(group, len(group) // BLOCK_ITEMS + 1)
             ]
             for group in (np.flatnonzero(~is_cold), np.flatnonzero(is_cold))

@@ -12,7 +12,7 @@ from thaw_core.evaluation.metrics import discounts, ranks_in
 from thaw_core.ranking import topk
 from thaw_core.ranking.exposure import Boost, ExposureReranker
 from thaw_core.ranking.scorers import DotProduct
-from thaw_core.ranking.topk import NO_ITEM, Ranker
+from thaw_core.ranking.topk import NO_ITEM, Ranker, top_k_of
 
 NOTHING = np.array([], int)
 
@@ -76,6 +76,25 @@ def test_pruning_and_blocks_lose_nothing(seed, k, kind, block):
             wanted = allowed[np.argsort(-scores[row, allowed], kind="stable")[:k]].tolist()
             assert top.items[row].tolist() == wanted + [NO_ITEM] * (k - len(wanted))
             assert top.scores[row, : len(wanted)].tolist() == scores[row, wanted].tolist()
+
+
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([0, 1, 30, 512, 700, 3000]),
+    st.sampled_from([1, 10, 50, 100]),
+    st.sampled_from([2, 40, 10**6]),
+    st.sampled_from([0, 0.5, 0.99]),
+)
+def test_the_top_of_given_scores_is_that_of_a_stable_sort(seed, n, k, distinct, barred):
+    rng = np.random.default_rng(seed)
+    scores = (rng.integers(distinct, size=(4, n)) - 1).astype(np.float32)
+    scores[rng.random(scores.shape) < barred] = -np.inf
+    items = rng.permutation(n).astype(np.int32)
+    top = top_k_of(scores, items, k)
+    for row, found, kept in zip(scores, top.items.tolist(), top.scores.tolist(), strict=True):
+        wanted = [column for column in np.argsort(-row, kind="stable")[:k] if row[column] > -np.inf]
+        assert found == items[wanted].tolist() + [NO_ITEM] * (k - len(wanted))
+        assert kept == row[wanted].tolist() + [-np.inf] * (k - len(wanted))
 
 
 def test_the_history_is_left_out_before_the_list_is_cut():
