@@ -257,7 +257,7 @@ class Workspace:
         known = {ANSWERS, *(table for plan in plans for table in plan.writers)}
         if release := self.release_behind("fallback") if name == "fallback" else self.release:
             of_ingest = {"interactions", "guest_events", "items", "rejected", "profile"} - known
-            shown = {*PUBLIC, "user_vectors", *of_ingest}.intersection(release.tables)
+            shown = {*PUBLIC, "user_vectors", "monitoring", *of_ingest}.intersection(release.tables)
             if name in shown:
                 columns = ("user_id", "vector") if name == "user_vectors" else None
                 return self.snapshot(release.tables[name]).model_copy(update={"columns": columns})

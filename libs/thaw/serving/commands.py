@@ -75,7 +75,7 @@ def refresh(
 def _forget_failed_refit(workspace: Workspace) -> None:
     """Delete the plan of a failed `recommend`, which `status` would otherwise show as stale."""
     if plan := workspace.plan("recommend"):
-        own = [step for step in plan.steps if step.stage not in ("publish", "release")]
+        own = [step for step in plan.steps if step.stage not in ("publish", "monitor", "release")]
         if set(workspace.states(own)) != {"done"}:
             workspace.forget("recommend")
 

@@ -7,6 +7,7 @@ from thaw_core.stages.specs import ranking
 from thaw_core.stages.specs import replaying
 from thaw_core.stages.specs import evaluating
 from thaw_core.stages.specs import serving
+from thaw_core.stages.specs import monitoring
 from thaw_core.stages.specs import similarity
 from thaw_core.stages.task import Engine
 from thaw_core.stages.task import Task
@@ -14,6 +15,7 @@ from thaw_core.stages.task import Task
 __all__ = [
     "STAGES",
     "evaluating",
+    "monitoring",
     "preparing",
     "ranking",
     "replaying",
