@@ -19,16 +19,17 @@ import pyarrow as pa
 from pyspark.ml.recommendation import ALS, ALSModel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 from threadpoolctl import threadpool_limits
 
 from thaw.engines import jars, spark
 from thaw_core.data.arrays import to_lists, to_matrix
+from thaw_core.data.schemas import SHORTLISTS
 from thaw_core.ranking.scorers import DotProduct
 from thaw_core.ranking.shortlists import shortlists
 from thaw_core.ranking.topk import Ranker
 from thaw_core.settings import Resources
 from thaw_jobs.session import get_session
-from thaw_jobs.stages.rank import by_user
 
 USERS, ITEMS, WIDTH, K = 40_000, 50_000, 64, 50
 TILE = 512
@@ -93,7 +94,11 @@ def compare(engine: SparkSession, temp: Path) -> dict[str, float]:
 
     def thaw_job() -> DataFrame:
         shared = context.broadcast(ranker())
-        return by_user(queries, USERS, lambda batches: shortlists(shared.value, batches, K))
+
+        def rank(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            yield from shortlists([shared.value], pa.Table.from_batches(batches), K).to_batches()
+
+        return queries.mapInArrow(rank, from_arrow_schema(SHORTLISTS))
 
     def product_job() -> DataFrame:
         shared = context.broadcast(items)
@@ -103,7 +108,7 @@ def compare(engine: SparkSession, temp: Path) -> dict[str, float]:
                 multiply(to_matrix(batch["vector"]), shared.value)
             return iter(())
 
-        return by_user(queries, USERS, only_multiply)
+        return queries.mapInArrow(only_multiply, from_arrow_schema(SHORTLISTS))
 
     ours = {int(row.user_id): row.warm_items for row in thaw_job().collect()}
     found = {"thaw": np.inf, "the bare product, in the same Spark job": np.inf}

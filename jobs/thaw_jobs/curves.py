@@ -1,5 +1,6 @@
 """The curve of cold against warm recall for each run, and the point on it that a run uses."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -7,82 +8,89 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
 from thaw_core.data.ragged import Ragged
-from thaw_core.data.schemas import CURVES
-from thaw_core.evaluation.metrics import ranks_in
+from thaw_core.data.schemas import CURVES, SHORTLISTS
+from thaw_core.evaluation.curves import curve_rows, curve_sums
 from thaw_core.ranking.exposure import (
     LEVELS,
     Boost,
     ExposurePoint,
-    ExposureReranker,
     boost_for,
     choose_level,
+    cold_counts,
     holds_back,
     warm_budget,
 )
 from thaw_core.ranking.shortlists import tops_of
-from thaw_core.ranking.topk import NO_ITEM
 from thaw_core.settings import Exposure
 from thaw_core.settings.runs import RUNS
+from thaw_jobs.mapping import FILES_PER_TASK, TableFile, map_jobs
+from thaw_jobs.rankings import CatalogReader
 
-_SUMS = ("cold_hits", "cold_queries", "warm_hits", "warm_queries", "cold_slots", "slots")
+
+@dataclass(frozen=True)
+class ShortlistsFile:
+    """One file of a run's shortlists."""
+
+    run: str
+    file: TableFile
+
+    def rows(self, is_probe: bool) -> Iterator[pa.RecordBatch]:
+        """Those of the calibration sample, or those of the queries."""
+        for batch in self.file.batches(SHORTLISTS.names):
+            if len(rows := batch.filter(pc.equal(batch["is_probe"], is_probe))):
+                yield rows.cast(SHORTLISTS)
 
 
 class CalibrationSample:
     """A run's shortlists for some training histories, which turn a level into an offset."""
 
-    def __init__(self, shortlists: DataFrame) -> None:
-        self.tops = tops_of(shortlists.where("is_probe").toArrow())
+    def __init__(self, shortlists: list[pa.RecordBatch]) -> None:
+        self.tops = tops_of(pa.Table.from_batches(shortlists, SHORTLISTS))
 
     def boost(self, level: float) -> Boost:
         return boost_for(level, *self.tops)
 
 
-def by_run(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBatch]]:
-    for batch in batches:
-        for run in batch["run"].unique().to_pylist():
-            yield run, batch.filter(pc.equal(batch["run"], run))
+def calibration_samples(
+    spark: SparkSession, files: list[ShortlistsFile], runs: Iterable[str]
+) -> dict[str, CalibrationSample]:
+    batches: dict[str, list[pa.RecordBatch]] = {run: [] for run in runs}
+    found = map_jobs(spark, lambda file: list(file.rows(is_probe=True)), files, FILES_PER_TASK)
+    for file, rows in zip(files, found, strict=True):
+        batches[file.run] += rows
+    return {run: CalibrationSample(rows) for run, rows in batches.items()}
 
 
 def curves(
-    shortlists: DataFrame, samples: dict[str, CalibrationSample], is_cold: NDArray
+    spark: SparkSession,
+    files: list[ShortlistsFile],
+    samples: dict[str, CalibrationSample],
+    catalog: CatalogReader,
 ) -> pa.Table:
     """Recall@50 and the share of cold slots, for each run at each level."""
-    boosts = {run: [found.boost(level) for level in LEVELS] for run, found in samples.items()}
+    boosts = {run: [*map(sample.boost, LEVELS), Boost()] for run, sample in samples.items()}
 
-    def partial_sums(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for run, batch in by_run(batches):
-            reranker, targets = (
-                ExposureReranker(*tops_of(batch)),
-                Ragged.from_arrow(batch["targets"]),
-            )
-            cold, rows = is_cold[targets.values], []
-            earned_slots = np.count_nonzero(reranker.lists(Boost())[1])
-            for level, boost in zip(LEVELS, boosts[run], strict=True):
-                lists, cold_slots = reranker.lists(boost)
-                hit = ranks_in(lists, targets) > 0
-                marks = (hit & cold, cold, hit & ~cold, ~cold, cold_slots, lists != NO_ITEM)
-                sums = dict(zip(_SUMS, map(np.count_nonzero, marks), strict=True))
-                rows.append({"run": run, "level": level} | sums | {"earned_slots": earned_slots})
-            yield pa.RecordBatch.from_pylist(rows)
+    def of_batch(run: str, batch: pa.RecordBatch) -> NDArray:
+        (warm, cold), targets = tops_of(batch), Ragged.from_arrow(batch["targets"])
+        counts = (cold_counts(warm, cold, boost) for boost in boosts[run])
+        return curve_sums(warm.items, cold.items, targets, catalog.is_cold, counts)
 
-    schema = "run string, level double, " + ", ".join(
-        f"{name} long" for name in (*_SUMS, "earned_slots")
-    )
-    points = (
-        shortlists.mapInArrow(partial_sums, schema)
-        .groupBy("run", "level")
-        .agg(
-            F.try_divide(F.sum("cold_slots"), F.sum("slots")).alias("cold_share"),
-            F.try_divide(F.sum("cold_hits"), F.sum("cold_queries")).alias("cold_recall"),
-            F.try_divide(F.sum("warm_hits"), F.sum("warm_queries")).alias("warm_recall"),
-            F.try_divide(F.sum("earned_slots"), F.sum("slots")).alias("earned_share"),
-        )
-    )
-    return pa.Table.from_pylist([point.asDict() for point in sorted(points.collect())], CURVES)
+    def of_file(file: ShortlistsFile) -> list[NDArray]:
+        return [of_batch(file.run, batch) for batch in file.rows(is_probe=False)]
+
+    sums: dict[str, list[NDArray]] = defaultdict(list)
+    for file, found in zip(files, map_jobs(spark, of_file, files, FILES_PER_TASK), strict=True):
+        sums[file.run] += found
+    rows = [
+        {"run": run, **row}
+        for run in sorted(sums)
+        if sums[run]
+        for row in curve_rows(LEVELS, np.sum(sums[run], axis=0))
+    ]
+    return pa.Table.from_pylist(rows, CURVES)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Ranking on Spark, with the item vectors broadcast and by blocks."""
+"""Ranking on Spark, with the item vectors whole and by blocks."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,10 @@ from thaw_core.stages.parts import Parts
 from thaw_core.stages.specs.ranking import RankTask
 from thaw_core.stages.tables import ItemVectorsTable
 
-ITEMS, USERS = 6000, 40
+ITEMS, USERS = 6000, 520
 
 
-def test_blocks_give_the_lists_of_a_broadcast_and_of_a_full_sort(stage, tmp_path):
+def test_blocks_give_the_lists_of_the_whole_catalog_and_of_a_full_sort(stage, tmp_path):
     rng = np.random.default_rng(0)
     items = rng.normal(size=(ITEMS // 3, 8)).astype(np.float32)[rng.integers(2000, size=ITEMS)]
     users = rng.normal(size=(USERS, 8)).astype(np.float32)
@@ -30,8 +30,9 @@ def test_blocks_give_the_lists_of_a_broadcast_and_of_a_full_sort(stage, tmp_path
     moments = [
         {"user_id": f"u{user}", "timestamp": at(time), "newly_seen": best[user, time : time + 1]}
         | {"vector": users[user], "targets": [], "is_probe": False, "is_fallback": False}
+        | {"draw": user / USERS}
+        for time in (1, 0)
         for user in range(USERS)
-        for time in (0, 1)
     ]
     catalog = {"item": np.arange(ITEMS), "is_cold": is_cold}
     catalog["launched_at"] = pa.array([at(int(time)) for time in launches], TIME)
@@ -46,6 +47,7 @@ def test_blocks_give_the_lists_of_a_broadcast_and_of_a_full_sort(stage, tmp_path
         for resources in (Resources(), Resources(broadcast_mb=0))
     )
     assert rows_of(blocks, *SHORTLISTS.names) == rows_of(whole, *SHORTLISTS.names)
+    assert len(rows_of(whole, "user_id")) == 2 * USERS
     for user, time, warm, cold in rows_of(
         blocks, "user_id", "timestamp", "warm_items", "cold_items"
     ):

@@ -1,27 +1,22 @@
 """Evaluate the replay: every run's replayed lists, and the figures that follow from them."""
 
-import pyarrow.compute as pc
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 
+from thaw_core.data.schemas import RANKINGS
+from thaw_core.evaluation.figures import breakdown_table, metric_tables
+from thaw_core.stages import parts
 from thaw_core.stages.specs.evaluating import EvaluateReplayTask
-from thaw_jobs import delta
-from thaw_jobs.metrics import breakdown, compute_metrics
+from thaw_jobs.rankings import CatalogReader, copy_lists, score_lists
 
 
 def run(spark: SparkSession, task: EvaluateReplayTask) -> None:
-    inputs, outputs, runs = task.inputs, task.outputs, task.params.runs
-    lists = delta.read(spark, inputs.lists)
-    replayed = {row.run for row in lists.select("run").distinct().collect()}
-    unchanging = F.col("run").isin([run for run in runs if run not in replayed])
-    lists = lists.unionByName(delta.read(spark, inputs.rankings).where(unchanging))
-    queries, cold_items = (
-        delta.read(spark, inputs.queries),
-        inputs.catalog.dataset().count_rows(pc.field("is_cold")),
-    )
-    measured = lists.withColumn("best_cold", F.lit(None).cast("array<int>"))
-    metrics, comparisons = compute_metrics(measured, queries, runs, cold_items, task.params.seed)
-    delta.write(outputs.replay_rankings, lists)
-    outputs.replay_breakdown.write(breakdown(lists, queries))
+    inputs, outputs, runs, seed = task.inputs, task.outputs, task.params.runs, task.params.seed
+    rankings, catalog = outputs.replay_rankings, CatalogReader(inputs.catalog)
+    files, replayed = copy_lists(spark, inputs.lists, rankings, runs)
+    frozen_files, _ = copy_lists(spark, inputs.rankings, rankings, set(runs) - replayed)
+    parts.commit(rankings, files + frozen_files, RANKINGS.names)
+    sums = score_lists(spark, rankings, inputs.queries, catalog, seed)
+    metrics, comparisons = metric_tables(sums, runs, catalog.count_cold(), seed, {})
+    outputs.replay_breakdown.write(breakdown_table(sums))
     outputs.replay_comparisons.write(comparisons)
     outputs.replay_metrics.write(metrics)

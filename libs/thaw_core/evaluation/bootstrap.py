@@ -36,6 +36,13 @@ class Bootstrap:
 
     def mean(self, sums: NDArray, counts: NDArray) -> Estimate:
         """The mean over queries, from each bucket's sum and its number of queries."""
-        sizes = self.weights @ counts
-        replicates = (self.weights @ sums)[sizes > 0] / sizes[sizes > 0]
-        return Estimate(float(sums.sum() / counts.sum()), replicates)
+        return self.means(sums[None], counts)[0]
+
+    def means(self, sums: NDArray, counts: NDArray) -> list[Estimate]:
+        """The same for each row of [measures, buckets] sums, in one pass over the resamples."""
+        resampled = np.vstack([sums, counts]) @ self.weights.T
+        *totals, sizes = resampled[:, resampled[-1] > 0]
+        return [
+            Estimate(float(row.sum() / counts.sum()), total / sizes)
+            for row, total in zip(sums, totals, strict=True)
+        ]

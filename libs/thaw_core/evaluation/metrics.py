@@ -1,5 +1,7 @@
 """Where a query's item stands in its list."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,3 +17,8 @@ def ranks_in(lists: NDArray, targets: Ragged) -> NDArray[np.int64]:
 def discounts(ranks: NDArray[np.int64]) -> NDArray[np.float64]:
     """Each query's NDCG. A query has one right item, so the ideal list scores one."""
     return (ranks > 0) / np.log2(1 + np.maximum(ranks, 1))
+
+
+def hits_at(ranks: NDArray[np.int64], cutoffs: Sequence[int]) -> NDArray[np.bool_]:
+    """[queries, cutoffs]: whether each query's item is within each cutoff."""
+    return (ranks[:, None] > 0) & (ranks[:, None] <= np.array(cutoffs))

@@ -64,6 +64,20 @@ class ExposureReranker:
         return np.lexsort((-raised, tiers.astype(np.int8)), axis=1)[:, : self.k], raised
 
 
+def cold_counts(warm: TopK, cold: TopK, boost: Boost) -> NDArray[np.int64]:
+    """How many cold items each of `ExposureReranker`'s lists holds, found without merging.
+
+    The j-th cold item is listed if it passes the j-th warm item from the end, or there is none.
+    """
+    rivals, to_pass = warm.items[:, ::-1], warm.scores[:, ::-1][:, : boost.cap]
+    with np.errstate(invalid="ignore"):  # an infinite offset on a missing item
+        raised = cold.scores[:, : boost.cap].astype(np.float64) + boost.offset
+    is_earlier = cold.items[:, : boost.cap] < rivals[:, : boost.cap]
+    is_listed = rivals == NO_ITEM
+    is_listed[:, : boost.cap] |= (raised > to_pass) | ((raised == to_pass) & is_earlier)
+    return np.count_nonzero(is_listed & (cold.items != NO_ITEM), axis=1)
+
+
 def cap_for(level: float, k: int) -> int:
     return min(k, math.ceil(round(CAP_IN_LEVELS * level * k, 6)))
 

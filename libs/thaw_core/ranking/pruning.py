@@ -1,9 +1,9 @@
 """The few items that can be in a query's top K by dot product, found at float32 speed.
 
-Scores are computed a cache-sized tile at a time, and only the maximum of each small group of
-items is kept. The K-th largest maximum is a floor under the K-th best score, so only the groups
-that reach it are looked at again. The floor is lowered by the most that rounding can be off, so
-no item of the exact top K is lost.
+Scores are computed a cache-sized tile at a time, with the maximum of each small group of items.
+The K-th largest maximum is a floor under the K-th best score, so only the groups that reach it are
+looked at again. The floor is lowered by the most that rounding can be off, so no item of the exact
+top K is lost.
 """
 
 import numpy as np
@@ -13,6 +13,8 @@ GROUP = 12
 TILE_ITEMS = 16 * GROUP
 CROWD = 4
 """A query with more than this many times K groups at its floor has ties, and is not pruned."""
+KEPT_SCORES = 2**24
+"""Up to this many scores are kept for that second look. More are computed again."""
 _PAIRS_AT_ONCE = 2**17
 """Numbers of gathered vectors that stay in the cache."""
 
@@ -46,14 +48,13 @@ class Pruner:
         self, queries: NDArray[np.float32], times: NDArray[np.int64], seen: Cells, k: int
     ) -> tuple[Cells, NDArray[np.bool_]]:
         """Cells that hold each query's top k, row by row, and the queries that were too crowded."""
-        maxima = self._maxima(queries, times)
+        maxima, kept = self._maxima(queries, times)
         floors = lowered(_floors(maxima, seen, k), queries, self.longest)
         groups, rows = np.divmod(np.flatnonzero(maxima >= floors), len(queries))
         is_crowded = (np.bincount(rows, minlength=len(queries)) > CROWD * k) | np.isnan(floors)
         groups, rows = groups[~is_crowded[rows]], rows[~is_crowded[rows]]
-        pairs, places = np.divmod(
-            np.flatnonzero(self._scores(queries, rows, groups) >= floors[rows, None]), GROUP
-        )
+        scores = self._scores(queries, rows, groups) if kept is None else kept[groups, :, rows]
+        pairs, places = np.divmod(np.flatnonzero(scores >= floors[rows, None]), GROUP)
         size = len(self.vectors)
         left_over = np.flatnonzero(~is_crowded)[:, None] * size + np.arange(self.whole, size)
         cells = np.append(rows[pairs] * size + groups[pairs] * GROUP + places, left_over)
@@ -62,19 +63,21 @@ class Pruner:
         is_launched = self.launches[columns] <= times[rows]
         return (rows[is_launched], columns[is_launched]), is_crowded
 
-    def _maxima(self, queries: NDArray, times: NDArray[np.int64]) -> NDArray[np.float32]:
-        """[groups, Q]"""
+    def _maxima(self, queries: NDArray, times: NDArray[np.int64]) -> tuple[NDArray, NDArray | None]:
+        """[groups, Q], and the [groups, GROUP, Q] scores if they are few enough to keep."""
         maxima = np.empty((len(self.groups), len(queries)), np.float32)
-        buffer, across = np.empty((TILE_ITEMS, len(queries)), np.float32), queries.T.copy()
+        keeps, across = self.whole * len(queries) <= KEPT_SCORES, queries.T.copy()
+        buffer = np.empty((self.whole if keeps else TILE_ITEMS, len(queries)), np.float32)
         is_late = self.launches > times.min()
         for start in range(0, self.whole, TILE_ITEMS):
             end = min(start + TILE_ITEMS, self.whole)
-            tile = np.matmul(self.vectors[start:end], across, out=buffer[: end - start])
+            tile = buffer[start:end] if keeps else buffer[: end - start]
+            np.matmul(self.vectors[start:end], across, out=tile)
             if is_late[start:end].any():
                 np.putmask(tile, self.launches[start:end, None] > times, -np.inf)
             tile = tile.reshape(-1, GROUP, len(queries))
             np.maximum.reduce(tile, axis=1, out=maxima[start // GROUP : end // GROUP])
-        return maxima
+        return maxima, buffer.reshape(-1, GROUP, len(queries)) if keeps else None
 
     def _scores(self, queries: NDArray, rows: NDArray, groups: NDArray) -> NDArray[np.float32]:
         """[pairs, GROUP]"""

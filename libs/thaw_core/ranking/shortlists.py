@@ -1,6 +1,6 @@
 """Shortlists: each moment's top K warm items and top K cold items, as Arrow rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 
 import pyarrow as pa
 
@@ -10,37 +10,19 @@ from thaw_core.data.seen import SeenSoFar
 from thaw_core.ranking.topk import Ranker, TopK, merge_top_k
 
 
-def shortlists(
-    ranker: Ranker, batches: Iterable[pa.RecordBatch], k: int
-) -> Iterator[pa.RecordBatch]:
-    """Rank batches of QUERY_VECTORS rows, which must be in MOMENT_ORDER."""
-    seen = SeenSoFar()
-    for batch in filter(len, batches):
-        yield _rows(batch, _tops(ranker, batch, seen, k))
+def shortlists(rankers: Iterable[Ranker], moments: pa.Table, k: int) -> pa.Table:
+    """Rank QUERY_VECTORS rows, which must be in MOMENT_ORDER.
 
-
-def shortlists_by_blocks(
-    rankers: Callable[[], Iterable[Ranker]], batches: Iterable[pa.RecordBatch], k: int
-) -> Iterator[pa.RecordBatch]:
-    """Rank a catalog that is too large for memory, one block at a time, holding all the queries."""
-    held = list(filter(len, batches))
-    best = [[TopK.empty(len(batch), k)] * 2 for batch in held]
-    for ranker in rankers() if held else ():
-        seen = SeenSoFar()
-        for tops, batch in zip(best, held, strict=True):
-            tops[:] = map(merge_top_k, tops, _tops(ranker, batch, seen, k))
-    return map(_rows, held, best)
-
-
-def _tops(ranker: Ranker, batch: pa.RecordBatch, seen: SeenSoFar, k: int) -> tuple[TopK, TopK]:
-    return ranker.rank(to_matrix(batch["vector"]), to_micros(batch["timestamp"]), seen.at(batch), k)
-
-
-def _rows(batch: pa.RecordBatch, tops: Iterable[TopK]) -> pa.RecordBatch:
-    for group, top in zip(("warm", "cold"), tops, strict=True):
-        batch = batch.append_column(f"{group}_items", to_lists(top.items))
-        batch = batch.append_column(f"{group}_scores", to_lists(top.scores))
-    return batch.select(SHORTLISTS.names).cast(SHORTLISTS)
+    Each ranker has a part of the catalog, so a large one need not be in memory at once.
+    """
+    queries, times = to_matrix(moments["vector"]), to_micros(moments["timestamp"])
+    best = [TopK.empty(len(moments), k)] * 2
+    for ranker in rankers:
+        best = list(map(merge_top_k, best, ranker.rank(queries, times, SeenSoFar().at(moments), k)))
+    for group, top in zip(("warm", "cold"), best, strict=True):
+        moments = moments.append_column(f"{group}_items", to_lists(top.items))
+        moments = moments.append_column(f"{group}_scores", to_lists(top.scores))
+    return moments.select(SHORTLISTS.names).cast(SHORTLISTS)
 
 
 def tops_of(rows: pa.Table | pa.RecordBatch) -> tuple[TopK, TopK]:

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from thaw_core.ranking.exposure import (
     Boost,
@@ -7,6 +9,7 @@ from thaw_core.ranking.exposure import (
     ExposureReranker,
     boost_for,
     choose_level,
+    cold_counts,
     holds_back,
 )
 from thaw_core.ranking.topk import TopK, top_k_of
@@ -34,6 +37,22 @@ def test_a_level_is_the_share_of_slots_however_many_cold_items_there_are(cold_it
     warm, cold = shortlists(cold_items)
     _, is_cold = ExposureReranker(warm, cold).lists(boost_for(level, warm, cold))
     assert is_cold.mean() == pytest.approx(level, abs=1e-3)
+
+
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([0, 0.5, 0.9]),
+    st.sampled_from([-2, 0, 0.5, 1, np.inf]),
+    st.sampled_from([0, 2, 6, 50]),
+)
+def test_cold_items_are_counted_as_the_merge_would_list_them(seed, barred, offset, cap):
+    rng = np.random.default_rng(seed)
+    scores, items = rng.integers(4, size=(30, 24)).astype(np.float32), np.arange(24, dtype=np.int32)
+    scores[rng.random(scores.shape) < barred] = -np.inf
+    is_cold, boost = rng.random(24) < 0.5, Boost(offset, cap)
+    warm, cold = (top_k_of(scores[:, part], items[part], 6) for part in (~is_cold, is_cold))
+    _, listed = ExposureReranker(warm, cold).lists(boost)
+    assert cold_counts(warm, cold, boost).tolist() == listed.sum(axis=1).tolist()
 
 
 def test_a_level_beyond_reach_shows_every_cold_item_and_not_at_the_top():

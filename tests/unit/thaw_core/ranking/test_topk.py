@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from thaw_core.data.ragged import Ragged
 from thaw_core.data.seen import SeenSoFar
 from thaw_core.evaluation.metrics import discounts, ranks_in
-from thaw_core.ranking import topk
+from thaw_core.ranking import pruning, topk
 from thaw_core.ranking.exposure import Boost, ExposureReranker
 from thaw_core.ranking.scorers import DotProduct
 from thaw_core.ranking.topk import NO_ITEM, Ranker, top_k_of
@@ -52,8 +52,9 @@ def test_lists_equal_a_full_sort_with_ties_seen_items_launches_and_an_offset(see
     st.integers(1, 4),
     st.sampled_from(["spread", "ties", "near ties", "few launched", "tiny"]),
     st.sampled_from([150, 400, 2**16]),
+    st.sampled_from([0, pruning.KEPT_SCORES]),
 )
-def test_pruning_and_blocks_lose_nothing(seed, k, kind, block):
+def test_pruning_and_blocks_lose_nothing(seed, k, kind, block, kept):
     rng = np.random.default_rng(seed)
     n = rng.integers(900, 1300)
     items, queries = rng.normal(size=(n, 24)), rng.normal(size=(12, 24))
@@ -69,6 +70,7 @@ def test_pruning_and_blocks_lose_nothing(seed, k, kind, block):
     seen = [np.argsort(-row)[: rng.integers(9) * 2 : 2] for row in scores]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(topk, "BLOCK_ITEMS", block)
+        patch.setattr(pruning, "KEPT_SCORES", kept)
         found = Ranker(items, is_cold, launches, DotProduct()).rank(queries, times, seen, k)
     for top, group in zip(found, (~is_cold, is_cold), strict=True):
         for row, (had, time) in enumerate(zip(seen, times, strict=True)):
