@@ -1,5 +1,10 @@
 """Ingest on Spark. The parsing of single rows is tested in tests/unit/thaw_core/io."""
 
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,11 +12,16 @@ import pytest
 from making import at, rows_of, stored
 from shop_files import HEADER, json_lines, write
 
+from thaw import exporting
 from thaw.console.profiles import profile
 from thaw_core.errors import InputError
 from thaw_core.io import tables
 from thaw_core.io.readers.inferred import InferredRules
-from thaw_core.stages.specs.preparing import IngestTask
+from thaw_core.io.sources import describe
+from thaw_core.io.storage import StoredPath
+from thaw_core.settings import Ingest
+from thaw_core.stages.specs.preparing import IngestTask, IngestUsersTask
+from thaw_jobs.ingest.appending import MAX_SMALL_FILES, ROWS_PER_PARTITION
 from thaw_jobs.ingest.loading import SMALL_BYTES
 
 IDS = ["B00X", "007", "7", "1e5", "NA", "null"]
@@ -22,6 +32,18 @@ ITEMS = [(item, f'Title, "{item}"') for item in IDS]
 
 def events_of(found):
     return rows_of(found["interactions"], "user_id", "item_id", "timestamp")
+
+
+def attributes_of(table):
+    rows = tables.read(table)
+    return {
+        key: " ".join(f"{pair['name']}={pair['value']}" for pair in pairs)
+        for key, pairs in zip(rows[0].to_pylist(), rows["attributes"].to_pylist(), strict=True)
+    }
+
+
+def inodes(table):
+    return {Path(table.path, name).stat().st_ino for name in tables.file_names(table)}
 
 
 def as_json_and_a_saved_spreadsheet(folder):
@@ -96,6 +118,42 @@ def test_the_catalog_is_every_item_of_either_file_once(untidy):
         ("b", None, None, None),
         ("c", "<script>Never sold café", None, None),
         ("unlisted", None, None, None),
+    ]
+
+
+def test_items_keep_their_other_columns_also_in_a_csv_export(untidy, tmp_path):
+    assert attributes_of(untidy["items"]) == {
+        "a": "categories=Food categories=Spice item_id=a launch_date=2014-01-02",
+        "b": "item_id=b",
+        "c": "item_id=c",
+        "unlisted": "",
+    }
+    exporting.write(untidy["items"], tmp_path / "items.csv")
+    rows = list(csv.DictReader((tmp_path / "items.csv").read_text().splitlines()))
+    assert json.loads(rows[1]["attributes"]) == [{"name": "item_id", "value": "b"}]
+
+
+def test_a_log_gives_each_item_its_commonest_attributes(ingest, tmp_path):
+    cells = ["a,A,,red", "a,,,red", "a,,Acme,blue", "b,,Zed,", "b,,Bob,\"['x', 'y']\""]
+    rows = "".join(f"u,{n},FR,{row}\n" for n, row in enumerate(cells))
+    log = write(tmp_path / "log.csv", f"user,time,country,item,title,brand,colour\n{rows}")
+    items = ingest(log, None, item_columns=["colour"])["items"]
+    assert attributes_of(items) == {
+        "a": "brand=Acme colour=red",
+        "b": "brand=Bob colour=x colour=y",
+    }
+    assert rows_of(items, "title", "brand") == [("A", "Acme"), (None, "Bob")]
+
+
+def test_a_users_file_gives_each_user_once(stage, tmp_path):
+    text = "CustomerID,Country,vip\n501.0,France,TRUE\n501,France,\n502,,\n502,,\n,Spain,\n"
+    users = describe("users", write(tmp_path / "users.csv", text), Ingest())
+    found = stage(IngestUsersTask, {"users": users, "ingest": {}}, {})
+    assert attributes_of(found["users"]) == {"501": "Country=France vip=true", "502": ""}
+    assert rows_of(found["rejected_users"], "file", "reason", "row") == [
+        ("users", "another row has this user_id", '{"user_id":"501"}'),
+        ("users", "duplicate", '{"user_id":"502"}'),
+        ("users", "no user_id", "{}"),
     ]
 
 
@@ -194,7 +252,7 @@ def test_one_file_of_order_lines_is_enough(orders):
 def test_tables_have_their_declared_types_whether_or_not_they_are_empty(untidy, orders):
     for name, snapshot in [*untidy.items(), *orders.items()]:
         kind = IngestTask.Outputs.model_fields[name].annotation
-        declared = {f.name: f.type for f in kind.SCHEMA if f.name not in kind.OPTIONAL}
+        declared = {f.name: f.type for f in kind.SCHEMA if f.name != "first_seen"}
         assert {field.name: field.type for field in tables.dataset(snapshot).schema} == declared
 
 
@@ -215,6 +273,38 @@ def test_a_night_is_read_as_the_whole_log_was_and_nothing_counts_twice(orders, i
         InferredRules.from_profile(tables.read_counts(t["profile"])) for t in (orders, found)
     )
     assert before == after
+    for name in ("interactions", "hidden", "guest_events"):
+        assert inodes(orders[name]) < inodes(found[name])
+    counts = tables.read_counts(found["profile"])
+    assert [counts[name] for name in ("events", "users", "guest events")] == [4, 2, 4]
+
+
+def test_a_refresh_rewrites_only_the_file_in_which_an_event_changes(ingest, tmp_path):
+    numbers = np.arange(size := ROWS_PER_PARTITION + 1)
+    types = pa.array(["buy", "view"]).take(numbers % 2)
+    log = {"user": numbers % 1000 + 1, "item": numbers % 7, "time": NOON + numbers, "type": types}
+    catalog = pa.table({"id": range(6), "name": list("abcdef")})
+    before = ingest(write(tmp_path / "log.parquet", log), catalog)
+    night = f"user,item,time,type\n2,1,{NOON + 1},buy\n1,0,{NOON},view\nnew,6,{NOON + size},buy\n"
+    after = ingest(write(tmp_path / "night.csv", night), None, {"targets": ["buy"]}, after=before)
+    old, new = inodes(before["interactions"]), inodes(after["interactions"])
+    assert (len(old), len(old & new)) == (2, 1)
+    rows, counts = tables.read(after["interactions"]), tables.read_counts(after["profile"])
+    assert counts["events"] == len(rows) == len(rows["timestamp"].unique()) == size + 1
+    assert counts["targets"] == rows["is_target"].to_numpy().sum() == size // 2 + 3
+    assert (counts["users"], counts["events on unlisted items"]) == (1001, size // 7 + 1)
+
+
+def test_small_files_are_compacted_even_on_a_night_with_no_events(untidy, ingest, tmp_path):
+    folder, rows = StoredPath(str(tmp_path / "log")), tables.read(untidy["interactions"])[:1]
+    files = [folder / f"{n}.parquet" for n in range(MAX_SMALL_FILES)]
+    for file in files:
+        file.write_parquet(rows.set_column(0, "user_id", [[file.name]]))
+    tables.commit_files(folder, files, rows.schema, "overwrite", "")
+    before = untidy | {"interactions": tables.latest(folder.text)}
+    found = ingest(write(tmp_path / "night.csv", HEADER), None, after=before)
+    assert (events_of(found), len(inodes(found["interactions"]))) == (events_of(before), 1)
+    assert tables.read_counts(found["profile"])["users"] == MAX_SMALL_FILES
 
 
 def test_executors_read_a_large_log_and_a_copy_of_a_file_adds_no_guest(ingest, tmp_path):

@@ -1,1 +1,1 @@
-"""The steps of the ingest stage that need Spark, because they compare many rows."""
+"""The steps of the ingest stage that compare many rows."""

@@ -1,87 +1,123 @@
-"""Builds the items table from the catalog file, the log and the previous release's items."""
+"""Builds the items table from the catalog file, the log and the previous release's items.
 
-from pyspark.sql import Column, DataFrame, Window
-from pyspark.sql import functions as F
+It has one row for each item, so this is done on the driver, in Arrow.
+"""
 
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thaw_core.data import attributes, schemas
+from thaw_core.data.times import as_datetime
 from thaw_core.io import profile_rows
-from thaw_core.io.readers.columns import LOG_TEXTS
-from thaw_core.io.readers.rows import CONFLICT, DUPLICATE
+from thaw_core.io.readers.columns import LOG_TEXTS, normalize_name
 from thaw_core.io.readers.values import TEXT_COLUMNS
 
 ITEM_COLUMNS = ["item_id", *TEXT_COLUMNS, "launched_at", "is_available", "image"]
+_SCHEMA = pa.schema(map(schemas.ITEMS.field, [*ITEM_COLUMNS, "is_listed", "attributes"]))
 
 
-def mark_duplicates(rows: DataFrame) -> DataFrame:
-    """Give a `reason` to all of an item's rows but one.
-
-    The row that is kept is one that says the item is unavailable, or else the most complete. The
-    order of the rows does not matter.
-    """
-    fullest = Window.partitionBy("item_id", "reason").orderBy(
-        ~F.col("is_available").eqNullSafe(False),
-        *(F.col(name).isNull() for name in ITEM_COLUMNS[1:]),
-        F.length("title").desc(),
-        *ITEM_COLUMNS[1:],
-    )
-    content = F.struct(*ITEM_COLUMNS)
-    duplicate = F.when(content.eqNullSafe(F.first(content).over(fullest)), DUPLICATE)
-    reason = F.when(F.row_number().over(fullest) > 1, duplicate.otherwise(CONFLICT))
-    return rows.withColumn("reason", F.coalesce("reason", reason))
+def completeness(rows: pa.Table) -> list[pa.ChunkedArray]:
+    """Sort keys that put first a row that says "unavailable", and then the most complete."""
+    return [
+        rows["is_available"].fill_null(True),
+        *(rows[name].is_null() for name in ITEM_COLUMNS[1:]),
+        pc.negate(pc.utf8_length(rows["title"])),
+    ]
 
 
-def listed_items(rows: DataFrame) -> DataFrame:
-    """Select the catalog rows that are kept, with `is_listed` true."""
-    return rows.where("reason is null").select(*ITEM_COLUMNS, F.lit(True).alias("is_listed"))
+def as_items(rows: pa.Table) -> pa.Table:
+    """Select the columns of items. Those that `rows` lacks are blank, and its items are listed."""
+    columns = {field.name: pa.nulls(len(rows), field.type) for field in _SCHEMA}
+    columns["is_listed"] = pa.repeat(True, len(rows))
+    columns["attributes"] = attributes.from_columns({}, len(rows))
+    columns |= {name: rows[name] for name in columns.keys() & set(rows.column_names)}
+    return pa.table(columns).cast(_SCHEMA)
 
 
-def apply_updates(previous: DataFrame, updates: DataFrame, is_whole: bool) -> DataFrame:
+def overlay(items: pa.Table, defaults: pa.Table) -> pa.Table:
+    """Return the items of either table. A blank in `items` takes the value in `defaults`."""
+    ids = pa.chunked_array([*defaults["item_id"].chunks, *items["item_id"].chunks], pa.string())
+    ids = ids.unique()
+    top, under = _look_up(items, ids), _look_up(defaults, ids)
+    columns = [pc.coalesce(top[name], under[name]) for name in _SCHEMA.names[:-1]]
+    pairs = attributes.fill(top["attributes"], under["attributes"], normalize_name)
+    return pa.table([*columns, pairs], schema=_SCHEMA)
+
+
+def _look_up(rows: pa.Table, ids: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Return the row of each id, or nulls."""
+    return rows.take(pc.index_in(ids, rows["item_id"]))
+
+
+def _with_listing(items: pa.Table, is_listed: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return items.set_column(_SCHEMA.get_field_index("is_listed"), "is_listed", is_listed)
+
+
+def apply_updates(previous: pa.Table, updates: pa.Table, is_whole: bool) -> pa.Table:
     """Merge new catalog rows into the previous items. A blank keeps the previous value.
 
     If `is_whole`, items that `updates` lacks become unlisted. They keep their text, because users'
     histories still refer to them.
     """
-    old, new = previous.alias("old"), updates.alias("new")
-    values = (F.coalesce(f"new.{name}", f"old.{name}").alias(name) for name in ITEM_COLUMNS[1:])
-    is_listed = F.coalesce("new.is_listed", F.col("old.is_listed") & F.lit(not is_whole))
-    return old.join(new, "item_id", "full").select("item_id", *values, is_listed.alias("is_listed"))
+    old = as_items(previous)
+    return overlay(updates, _with_listing(old, pc.and_(old["is_listed"], not is_whole)))
 
 
-def with_log_texts(items: DataFrame, rows: DataFrame) -> DataFrame:
-    """List every item in the log's `rows`, and fill its blank texts with the log's most common."""
-    modes = (F.mode(name, deterministic=True).alias(f"log_{name}") for name in LOG_TEXTS)
-    logged = rows.groupBy("item_id").agg(*modes, F.lit(True).alias("log_is_listed"))
-    joined = items.join(logged, "item_id", "full")
-    texts = {name: F.coalesce(name, f"log_{name}") for name in LOG_TEXTS}
-    is_listed = F.coalesce("log_is_listed", "is_listed")
-    return joined.withColumns(texts | {"is_listed": is_listed}).select(*ITEM_COLUMNS, "is_listed")
+def with_log_values(items: pa.Table, modes: pa.Table) -> pa.Table:
+    """List every item of the log, and fill its blanks with the result of `events.item_modes`."""
+    ids = modes["item_id"].unique()
+    is_attribute = modes["is_attribute"]
+    texts = modes.filter(pc.invert(is_attribute))
+    columns = {
+        name: pc.list_element(_look_up(texts.filter(pc.field("name") == name), ids)["values"], 0)
+        for name in LOG_TEXTS
+    }
+    lists = modes.filter(is_attribute)
+    entries = lists.take(pc.list_parent_indices(lists["values"]))
+    cells = [
+        pc.index_in(entries["item_id"], ids),
+        entries["name"],
+        pc.list_flatten(lists["values"]),
+    ]
+    pairs = attributes.from_entries(pa.table(cells, schema=attributes.ENTRIES), len(ids))
+    merged = overlay(items, as_items(pa.table({"item_id": ids, **columns, "attributes": pairs})))
+    return _with_listing(merged, pc.or_(merged["is_listed"], pc.is_in(merged["item_id"], ids)))
 
 
-def with_event_counts(items: DataFrame, events: DataFrame, name: str) -> DataFrame:
-    """Add each item's number of `events` as the column `name`. Unknown items join as unlisted."""
-    logged = events.groupBy("item_id").agg(F.count("*").alias(name))
-    return items.join(logged, "item_id", "full").fillna({"is_listed": False, name: 0})
+def with_event_counts(items: pa.Table, counts: pa.Table) -> pa.Table:
+    """Add the `events` and `new_events` of `counts`. Items that only it has join as unlisted."""
+    unknown = counts.filter(pc.invert(pc.is_in(counts["item_id"], items["item_id"])))
+    unlisted = _with_listing(as_items(unknown), pa.repeat(False, len(unknown)))
+    items = pa.concat_tables([items, unlisted]).sort_by("item_id")
+    found = _look_up(counts, items["item_id"])
+    for name in ("events", "new_events"):
+        items = items.append_column(name, found[name].fill_null(0))
+    return items
 
 
-def with_first_seen(items: DataFrame, previous: DataFrame | None, last_event: Column) -> DataFrame:
+def with_first_seen(items: pa.Table, previous: pa.Table | None, last_event: int) -> pa.Table:
     """Add `first_seen`: the log's end at the ingest that first had the item, at the latest now.
 
     An item with no launch date counts as new from then.
     """
-    now = F.least(F.timestamp_micros(last_event), F.current_timestamp())
-    if previous is None:
-        return items.withColumn("first_seen", now)
-    known = items.join(previous.select("item_id", "first_seen"), "item_id", "left")
-    return known.withColumn("first_seen", F.coalesce("first_seen", now))
+    now = pa.scalar(min(as_datetime(last_event), datetime.now(UTC)), schemas.TIME)
+    known = pa.nulls(len(items), schemas.TIME)
+    if previous is not None:
+        known = _look_up(previous.select(["item_id", "first_seen"]), items["item_id"])["first_seen"]
+    return items.append_column("first_seen", known.fill_null(now))
 
 
-def count_items(items: DataFrame) -> dict[str, int]:
+def count_items(items: pa.Table) -> dict[str, int]:
     """Compute the profile's item counts. `items` needs an `events` column."""
-    unlisted = F.sum(F.when(~F.col("is_listed"), F.col("events")).otherwise(0))
-    counts = items.agg(
-        F.count("*").alias(profile_rows.ITEMS),
-        F.count_if(F.col("title").isNull()).alias(profile_rows.UNTITLED_ITEMS),
-        F.count("launched_at").alias(profile_rows.DATED_ITEMS),
-        F.count_if(~F.col("is_available")).alias(profile_rows.UNAVAILABLE_ITEMS),
-        unlisted.alias(profile_rows.UNLISTED_EVENTS),
-    )
-    return counts.collect()[0].asDict()
+    unlisted = items["events"].filter(pc.invert(items["is_listed"]))
+    return {
+        profile_rows.ITEMS: len(items),
+        profile_rows.UNTITLED_ITEMS: items["title"].null_count,
+        profile_rows.DATED_ITEMS: len(items) - items["launched_at"].null_count,
+        profile_rows.UNAVAILABLE_ITEMS: pc.sum(
+            pc.invert(items["is_available"]), min_count=0
+        ).as_py(),
+        profile_rows.UNLISTED_EVENTS: pc.sum(unlisted, min_count=0).as_py(),
+    }

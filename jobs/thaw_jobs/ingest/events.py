@@ -1,41 +1,13 @@
-"""Turns the log's rows into events: assigns roles, merges duplicates and separates guests."""
+"""Queries on the log's parsed rows: their roles, the guests' ids, and the items' usual texts."""
 
-from dataclasses import dataclass
-
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from thaw_core.io.readers import ids
-from thaw_core.io.readers.rows import (
-    DUPLICATE,
-    GUEST,
-    LOW_RATING,
-    NO_TYPE,
-    RETURN,
-    UNUSED_TYPE,
-    type_keys,
-)
+from thaw_core.io.readers.columns import LOG_TEXTS
+from thaw_core.io.readers.rows import GUEST, NO_TYPE, RETURN, UNUSED_TYPE, type_keys
 from thaw_core.settings import Events
-
-EVENT_KEY = ["user_id", "item_id", "timestamp"]
-ROLE_COLUMNS = ["is_target", "is_seen"]
-HIDDEN_REASONS = (LOW_RATING, UNUSED_TYPE, RETURN)
-"""A row that is dropped for one of these reasons may still mark its item as seen."""
-
-
-@dataclass(frozen=True)
-class EventCounts:
-    """The size of a log. Only `guest_rows` includes guests."""
-
-    events: int
-    targets: int
-    users: int
-    first_event: int
-    """In microseconds since 1970. Like `last_event`, it is meaningless if there are no events."""
-    last_event: int
-    user_rows: int
-    """The input rows behind the events, duplicates included."""
-    guest_rows: int
 
 
 def classify_guests(users: DataFrame, ambiguous: set[str], file: str) -> dict[str, bool]:
@@ -84,82 +56,33 @@ def with_roles(rows: DataFrame, roles: Events, guests: list[str]) -> DataFrame:
     )
 
 
-def counted_rows(rows: DataFrame) -> DataFrame:
-    """Select the rows that count towards their item's popularity: the kept ones, and guests'."""
-    return rows.where(F.col("reason").isNull() | (F.col("reason") == GUEST))
+def item_modes(rows: DataFrame) -> pa.Table:
+    """Find each item's most common value in each column, among the kept rows and the guests'.
 
-
-def group_events(rows: DataFrame) -> DataFrame:
-    """Merge rows with the same user, item and time. `rows` counts them, and roles are combined.
-
-    Guests' rows are also grouped by file copy and role, so that a copy of a file adds no guest
-    events.
+    A row of the result has `item_id`, `is_attribute`, the column's `name`, and its `values`. Every
+    item has a row for each of LOG_TEXTS, whose one value may be null. The least value wins a tie.
     """
-    is_guest = F.col("user_id").isNull()
-    guest_keys = (
-        F.when(is_guest, F.col(name)).alias(f"{name}_apart") for name in ("copy", "is_target")
+
+    def cell(is_attribute: bool, name: Column, values: Column) -> Column:
+        flag = F.lit(is_attribute).alias("is_attribute")
+        return F.struct(flag, name.alias("name"), values.alias("values"))
+
+    def attribute(name: Column) -> Column:
+        return cell(True, name, F.filter("attributes", lambda pair: pair["name"] == name)["value"])
+
+    texts = F.array(*(cell(False, F.lit(name), F.array(name)) for name in LOG_TEXTS))
+    cells = F.concat(texts, F.transform(F.array_distinct("attributes.name"), attribute))
+    values = F.col("values")
+    order = F.struct(values[0].isNull(), -F.col("count"), values)
+    return (
+        rows.where(F.col("reason").isNull() | (F.col("reason") == GUEST))
+        .groupBy("item_id", *LOG_TEXTS, "attributes")
+        .count()
+        .repartition("item_id")
+        .select("item_id", "count", F.inline(cells))
+        .groupBy("item_id", "is_attribute", "name", "values")
+        .agg(F.sum("count").alias("count"))
+        .groupBy("item_id", "is_attribute", "name")
+        .agg(F.min_by(values, order).alias("values"))
+        .toArrow()
     )
-    roles = (F.max(role).alias(role) for role in ROLE_COLUMNS)
-    events = rows.groupBy(*EVENT_KEY, *guest_keys).agg(*roles, F.count("*").alias("rows"))
-    return events.select(*EVENT_KEY, *ROLE_COLUMNS, "rows")
-
-
-def user_events(grouped: DataFrame) -> DataFrame:
-    return grouped.where(F.col("user_id").isNotNull())
-
-
-def guest_events(grouped: DataFrame) -> DataFrame:
-    """Expand guests' groups to one row for each event, numbered within the group.
-
-    Several guests may buy one item at the same time. The number tells them apart, and is the same
-    if the file is given again, so that `distinct` removes the repeats.
-    """
-    numbers = F.explode(F.sequence(F.lit(1), "rows")).alias("number")
-    return grouped.where(F.col("user_id").isNull()).select(*EVENT_KEY[1:], "is_target", numbers)
-
-
-def duplicate_rows(grouped: DataFrame) -> DataFrame:
-    """Make a rejected row for each input row of a user's event beyond the first."""
-    reasons = F.explode(F.array_repeat(F.lit(DUPLICATE), (F.col("rows") - 1).cast("int")))
-    return user_events(grouped).where("rows > 1").select(*EVENT_KEY, reasons.alias("reason"))
-
-
-def hidden_rows(rows: DataFrame) -> DataFrame:
-    """Select the dropped rows that still mark their item as seen, such as returns."""
-    reason = F.col("reason")
-    is_hidden = reason.isin(*HIDDEN_REASONS) & F.col("is_seen")
-    hidden = rows.where(is_hidden & F.col("user_id").isNotNull())
-    return hidden.select(*EVENT_KEY, (reason == RETURN).alias("is_return"))
-
-
-def merge_events(rows: DataFrame, flags: list[str], previous: DataFrame | None) -> DataFrame:
-    """Union `rows` with `previous`, one row for each event. A flag is true if any row had it."""
-    if previous is not None:
-        rows = rows.unionByName(previous, allowMissingColumns=True).fillna(False, flags)
-    return rows.groupBy(EVENT_KEY).agg(*(F.max(name).alias(name) for name in flags))
-
-
-def count_events(grouped: DataFrame) -> EventCounts:
-    """Count the result of `group_events`."""
-    is_user = F.col("user_id").isNotNull()
-    users = grouped.groupBy("user_id").agg(
-        F.count("*").alias("events"),
-        F.count_if("is_target").alias("targets"),
-        F.min("timestamp").alias("first"),
-        F.max("timestamp").alias("last"),
-        F.sum("rows").alias("rows"),
-    )
-
-    def total(name: str, condition: Column = is_user) -> Column:
-        return F.coalesce(F.sum(F.when(condition, F.col(name))), F.lit(0))
-
-    counts = users.agg(
-        total("events").alias("events"),
-        total("targets").alias("targets"),
-        F.count("user_id").alias("users"),
-        F.unix_micros(F.min(F.when(is_user, F.col("first")))).alias("first_event"),
-        F.unix_micros(F.max(F.when(is_user, F.col("last")))).alias("last_event"),
-        total("rows").alias("user_rows"),
-        total("rows", ~is_user).alias("guest_rows"),
-    )
-    return EventCounts(**counts.collect()[0].asDict())

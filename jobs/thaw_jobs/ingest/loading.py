@@ -1,12 +1,15 @@
-"""Loads an input source as a DataFrame of parsed rows, on the executors where possible."""
+"""Parses an input source into scratch files, on the executors where possible."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from thaw_core.io.readers.columns import Kind
 from thaw_core.io.readers.reading import ReadJob, ReadResult, read_source
 from thaw_core.io.readers.rows import SCHEMAS, ReadRules, ReadStats
 from thaw_core.io.sources import Source
@@ -20,20 +23,34 @@ SMALL_BYTES = 2**23
 
 @dataclass(frozen=True)
 class LoadedSource:
-    rows: DataFrame
-    """Every input row. One that is to be dropped has a `reason`."""
+    """Every input row, parsed into Parquet files. One that is to be dropped has a `reason`."""
+
+    kind: Kind
+    folder: StoredPath
     stats: ReadStats
     rules: ReadRules
     """The rules that were used in the end, with what the data showed about its times."""
+
+    def open(self, spark: SparkSession) -> DataFrame:
+        reader = spark.read.schema(from_arrow_schema(SCHEMAS[self.kind]))
+        return reader.parquet(for_hadoop(self.folder.text))
+
+    def read(self) -> pa.Table:
+        """Read the rows into the driver's memory."""
+        return pq.read_table(
+            self.folder.key,
+            schema=SCHEMAS[self.kind],
+            filesystem=self.folder.system,
+            partitioning=None,
+        )
 
 
 def load_source(
     spark: SparkSession, source: Source, rules: ReadRules, folder: StoredPath
 ) -> LoadedSource:
-    """Parse a source into Parquet files in the scratch `folder`, and open those with Spark."""
+    """Parse a source into Parquet files in the scratch `folder`."""
     stats, resolved = read_source(source, rules, folder, partial(_run_jobs, spark, source, folder))
-    reader = spark.read.schema(from_arrow_schema(SCHEMAS[source.kind]))
-    return LoadedSource(reader.parquet(for_hadoop(folder.text)), stats, resolved)
+    return LoadedSource(source.kind, folder, stats, resolved)
 
 
 def _run_jobs(

@@ -2,6 +2,8 @@
 
 import shlex
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -13,17 +15,16 @@ from thaw_core.settings import Ingest
 _MIN_MATCH_RATIO = 20
 
 
-def is_item_first(rows: DataFrame, items: DataFrame, log: Source, previous: bool | None) -> bool:
+def is_item_first(rows: DataFrame, items: pa.Table, log: Source, previous: bool | None) -> bool:
     """Tell whether a log with no header has the item before the user.
 
     The item column is the one with far more values in the catalog. If neither has, use the
     `previous` answer, or raise InputError if there is none.
     """
-    guessed, ids = rows.where("is_guessed"), items.select(F.col("item_id").alias("id"))
-    first, second = (
-        guessed.join(ids, F.col(name) == F.col("id"), "semi").count()
-        for name in ("user_id", "item_id")
-    )
+    catalog = rows.sparkSession.createDataFrame(items.select(["item_id"]))
+    cells = F.posexplode(F.array("user_id", "item_id")).alias("column", "item_id")
+    known = rows.where("is_guessed").select(cells).join(catalog, "item_id", "semi")
+    first, second = known.agg(*(F.count_if(F.col("column") == n) for n in (0, 1))).collect()[0]
     if min(first, second) * _MIN_MATCH_RATIO < max(first, second):
         return first > second
     if previous is not None:
@@ -38,52 +39,50 @@ def is_item_first(rows: DataFrame, items: DataFrame, log: Source, previous: bool
 
 
 def require_same_ids(
-    items: DataFrame, catalog: Source | None, settings: Ingest, allowed: int
+    items: pa.Table, catalog: Source | None, settings: Ingest, allowed: int
 ) -> None:
     """Raise InputError if too many events refer to items that the catalog lacks.
 
     `items` needs a `new_events` column. Up to `allowed` such events pass whatever their share. Also
     raise if one file's ids seem to have lost their leading zeros.
     """
-    is_logged, is_listed = F.col("new_events") > 0, F.col("is_listed")
-    is_unlisted, has_zero = is_logged & ~is_listed, F.col("item_id").rlike(r"^0\d+$")
-    found = items.agg(
-        F.sum("new_events").alias("events"),
-        F.sum(F.when(is_unlisted, F.col("new_events")).otherwise(0)).alias("unlisted"),
-        F.min(F.when(is_unlisted, F.col("item_id"))).alias("example"),
-        F.min(F.when(is_listed, F.col("item_id"))).alias("listed"),
-        F.count_if(has_zero & is_logged).alias("logged_zeros"),
-        F.count_if(has_zero & is_listed).alias("listed_zeros"),
-    ).collect()[0]
-    if not found.unlisted or settings.max_unlisted == 1:
+    items = items.select(["item_id", "is_listed", "new_events"])
+    is_logged, is_listed = pc.field("new_events") > 0, pc.field("is_listed")
+    unlisted = items.filter(is_logged & ~is_listed)
+    if not len(unlisted) or settings.max_unlisted == 1:
         return
-    if bool(found.logged_zeros) != bool(found.listed_zeros):
-        # A spreadsheet reads 007 as the number 7.
-        pairs = (
-            items.where(is_logged != is_listed)
-            .groupBy(F.regexp_replace("item_id", "^0+", ""))
-            .agg(F.min("item_id").alias("whole"), F.max("item_id").alias("cut"))
-        )
-        if pair := pairs.where("whole != cut").first():
-            raise InputError(
-                f"The {'catalog' if found.logged_zeros else 'log'} has the item {pair.cut!r} where "
-                f"the other file has {pair.whole!r}, as if a spreadsheet had cut leading zeros: "
-                "save it again with the ids as text, or set ingest.max_unlisted=1 if they differ."
-            )
-    if found.unlisted <= max(allowed, settings.max_unlisted * found.events):
+    with_zero = items.filter(pc.match_substring_regex(pc.field("item_id"), r"^0\d+$"))
+    log_has_zeros = bool(len(with_zero.filter(is_logged)))
+    if log_has_zeros != bool(len(with_zero.filter(is_listed))):
+        _require_whole_ids(items.filter(is_logged != is_listed)["item_id"], log_has_zeros)
+    missed, total = (pc.sum(rows["new_events"]).as_py() for rows in (unlisted, items))
+    if missed <= max(allowed, settings.max_unlisted * total):
         return
     name = catalog.path if catalog else "the stored catalog"
-    suggestion = _suggest_fix(catalog, settings, found.unlisted == found.events)
-    fix = f"{suggestion}, or raise ingest.max_unlisted."
-    if found.unlisted == found.events:
+    fix = f"{_suggest_fix(catalog, settings, missed == total)}, or raise ingest.max_unlisted."
+    example, listed = (
+        pc.min(rows["item_id"]).as_py() for rows in (unlisted, items.filter(is_listed))
+    )
+    if missed == total:
         raise InputError(
-            f"No item of the log is in {name} (the log has {found.example!r}, the catalog "
-            f"{found.listed!r}): {fix}"
+            f"No item of the log is in {name} (the log has {example!r}, the catalog "
+            f"{listed!r}): {fix}"
         )
     raise InputError(
-        f"{found.unlisted:,} of {found.events:,} events are on items that {name} lacks, such as "
-        f"{found.example!r}: {fix}"
+        f"{missed:,} of {total:,} events are on items that {name} lacks, such as {example!r}: {fix}"
     )
+
+
+def _require_whole_ids(unmatched: pa.ChunkedArray, log_has_zeros: bool) -> None:
+    """Raise InputError if two ids differ only in leading zeros: a spreadsheet reads 007 as 7."""
+    ids = pa.table({"id": unmatched, "stem": pc.utf8_ltrim(unmatched, "0")})
+    pairs = ids.group_by("stem", use_threads=False).aggregate([("id", "min"), ("id", "max")])
+    for pair in pairs.filter(pc.field("id_min") != pc.field("id_max"))[:1].to_pylist():
+        raise InputError(
+            f"The {'catalog' if log_has_zeros else 'log'} has the item {pair['id_max']!r} where "
+            f"the other file has {pair['id_min']!r}, as if a spreadsheet had cut leading zeros: "
+            "save it again with the ids as text, or set ingest.max_unlisted=1 if they differ."
+        )
 
 
 def _suggest_fix(catalog: Source | None, settings: Ingest, is_none_listed: bool) -> str:

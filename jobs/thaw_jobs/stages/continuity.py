@@ -8,39 +8,48 @@ from datetime import UTC, datetime
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from thaw_core.data.times import as_datetime
+from thaw_core.data.times import DAY, as_datetime, as_micros
 from thaw_core.errors import InputError
-from thaw_core.io import count_rows
+from thaw_core.io import count_rows, event_files
 from thaw_core.stages.specs.preparing import ContinuityTask
+from thaw_core.stages.tables import InteractionsTable
 from thaw_jobs import delta
 from thaw_jobs.timeline import Span
 
-DAY = 86400 * 10**6
 GAP_SPACINGS = 10
 """A gap is longer than a day, and than this many times the mean time between events."""
 
 
 def run(spark: SparkSession, task: ContinuityTask) -> None:
     now = task.params.now or datetime.now(UTC)
-    events = delta.read(spark, task.inputs.interactions)
-    span = Span.of(events, now)
+    log, earlier = task.inputs.interactions, task.inputs.earlier
+    span = span_of(spark, log, now)
     counts = {count_rows.LAST_EVENT: span.last, count_rows.FUTURE_EVENTS: span.future}
-    if task.inputs.earlier:
-        earlier = delta.read(spark, task.inputs.earlier)
-        if task.params.log == "changes":
-            counts |= gap(events, span, Span.of(earlier, now))
-        else:
-            counts |= losses(events, span, earlier, now, task.params.log == "whole")
+    if earlier and task.params.log == "changes":
+        counts |= gap(spark, log, span, span_of(spark, earlier, now))
+    elif earlier:
+        new, old = delta.read(spark, log), delta.read(spark, earlier)
+        counts |= losses(new, span, old, now, task.params.log == "whole")
     task.outputs.continuity.write_counts(counts)
 
 
-def gap(events: DataFrame, span: Span, earlier: Span) -> dict[str, int]:
+def span_of(spark: SparkSession, log: InteractionsTable, now: datetime) -> Span:
+    """When a log's events are. Its files' footers tell, unless an event may lie in the future."""
+    groups = [group for file in event_files.list_files(log) for group in file.row_groups]
+    rows, firsts, lasts = zip(*groups, strict=True)
+    if max(lasts) > as_micros(now):
+        return Span.of(delta.read(spark, log), now)
+    return Span(sum(rows), min(firsts), max(lasts), max(lasts), future=0)
+
+
+def gap(spark: SparkSession, log: InteractionsTable, span: Span, earlier: Span) -> dict[str, int]:
     """The time between the earlier log's end and the next event, if that is unusually long."""
     usual = max(DAY, GAP_SPACINGS * (earlier.last - earlier.first) / earlier.count)
     if span.last - earlier.last <= usual:
         return {}
-    micros = F.unix_micros("timestamp")
-    resumed = events.where(micros > earlier.last).agg(F.min(micros)).collect()[0][0]
+    # A condition on the column itself lets Spark skip the earlier row groups.
+    later = delta.read(spark, log).where(F.col("timestamp") > as_datetime(earlier.last))
+    resumed = later.agg(F.min(F.unix_micros("timestamp"))).collect()[0][0]
     return (
         {count_rows.GAP_FROM: earlier.last, count_rows.GAP_TO: resumed}
         if resumed - earlier.last > usual

@@ -8,4 +8,4 @@ from thaw_jobs.ingest.ingestion import Ingestion
 
 def run(spark: SparkSession, task: IngestCatalogTask) -> None:
     ingestion = Ingestion(spark, task)
-    ingestion.finish(ingestion.read_catalog())
+    ingestion.finish(ingestion.read_catalog().sort_by("item_id"))

@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 
 from thaw.runtime.workspace import Workspace
 from thaw_core.errors import InputError
+from thaw_core.io.readers import attribute_cells
 from thaw_core.io.readers.batches import as_strings
 from thaw_core.io.readers.columns import Kind, deduplicate_names, match_columns
-from thaw_core.io.readers.typed_files import column_paths
+from thaw_core.io.readers.typed_files import column_paths, plain_columns
 from thaw_core.settings import Ingest
 
 FOLDER = "given"
@@ -34,8 +35,10 @@ def save(
     rows = rows.rename_columns(deduplicate_names(rows.column_names))
     paths = column_paths(rows.schema)
     found = match_columns(kind, f"The table of {kind}", list(paths), settings.columns, needed)
+    used = {paths[name][0] for name in found.values()}
+    used.update(attribute_cells.choose(kind, plain_columns(rows.schema), found, settings))
     sink = pa.BufferOutputStream()
-    pq.write_table(rows.select(sorted({paths[name][0] for name in found.values()})), sink)
+    pq.write_table(rows.select(sorted(used)), sink)
     content, workspace = sink.getvalue(), Workspace.create(out)
     file = workspace.path / FOLDER / f"{kind}-{hashlib.sha256(content).hexdigest()[:24]}.parquet"
     _remove_unplanned(workspace, kind)

@@ -1,4 +1,4 @@
-"""Turns the log and the catalog that a command is given into `Source`s."""
+"""Turns the log, the catalog and the users file that a command is given into `Source`s."""
 
 import os
 from collections.abc import Sequence
@@ -12,13 +12,14 @@ from thaw.runtime import frames
 from thaw.runtime.machine import cache_folder
 from thaw_core.errors import InputError
 from thaw_core.io import sources
-from thaw_core.io.readers.columns import NEEDED, Kind
+from thaw_core.io.readers.columns import NEEDED, Kind, normalize_name
+from thaw_core.io.readers.folders import partitions_of
 from thaw_core.io.sources import Source
 from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Ingest, Settings
 
 Given: TypeAlias = str | Path | Sequence[str | Path] | pd.DataFrame | pa.Table
-"""A log or a catalog, as the Python API takes it."""
+"""A log, a catalog or a users file, as the Python API takes it."""
 
 
 def describe(
@@ -29,11 +30,11 @@ def describe(
     are_changes: bool = False,
     users: Given | None = None,
 ) -> dict[str, Source]:
-    """Describe the log and any catalog, keyed by "interactions" and "items".
+    """Describe the log, any catalog and any users, keyed by "interactions", "items" and "users".
 
-    A table in memory is first saved in the output folder `out`. With `are_changes`, the files add
-    to earlier ones, so they may be empty and need no titles. Raise one InputError for the problems
-    of both.
+    A table in memory is first saved in the output folder `out`. With `are_changes`, the log and the
+    catalog add to earlier ones, so they may be empty and need no titles. Raise one InputError for
+    the problems of all.
     """
     events, needed = settings.events, [*NEEDED["interactions"]]
     needed += ["event_type"] if events.targets or events.history or events.seen else []
@@ -42,16 +43,21 @@ def describe(
     wanted: list[tuple[Kind, Given, Sequence[str]]] = [("interactions", interactions, needed)]
     if items is not None:
         wanted.append(("items", items, ["item_id"] if are_changes else NEEDED["items"]))
+    if users is not None:
+        wanted.append(("users", users, NEEDED["users"]))
     described, errors = dict[str, Source](), []
     for kind, given, columns in wanted:
         try:
+            may_be_empty = are_changes and kind != "users"
             described[kind] = _describe_source(
-                kind, given, settings.ingest, columns, out, are_changes
+                kind, given, settings.ingest, columns, out, may_be_empty
             )
         except InputError as error:
             errors.append(str(error))
     if errors:
         raise InputError(" And ".join(errors))
+    if items is None and not are_changes:
+        _require_item_columns(described["interactions"], settings.ingest)
     return described
 
 
@@ -88,6 +94,14 @@ def _describe_source(
         if Path(StoredPath.of(out).text).is_relative_to(location.text):
             raise InputError(f"{out} lies within the input {location.text}: give --out another.")
     return source
+
+
+def _require_item_columns(log: Source, settings: Ingest) -> None:
+    names = {name for group in log.groups for name in group.layout.header or ()}
+    names.update(key for group in log.groups for file in group.files for key in partitions_of(file))
+    found = set(map(normalize_name, names))
+    if missing := [name for name in settings.item_columns if normalize_name(name) not in found]:
+        raise InputError(f"{log.path} has no column {missing[0]!r}: mend ingest.item_columns.")
 
 
 def _checksum_cache() -> Path:

@@ -20,11 +20,11 @@ def clean(workspace: Workspace, plan: Plan, previous: Release | None) -> None:
     """Delete old releases, files and logs. `previous` stays, since a reader may be loading it."""
     _drop_releases(workspace, previous)
     for name in plan.writers:
-        snapshot = tables.latest(workspace.table(name))
-        if snapshot and name in PUBLIC:  # others read these, so Delta's own retention holds
-            tables.open_table(snapshot.path).vacuum(dry_run=False, full=True)
-        elif snapshot:
-            _drop_other_files(StoredPath(snapshot.path), tables.file_names(snapshot))
+        table = tables.find_table(path := workspace.table(name))
+        if table and name in PUBLIC:  # others read these, so Delta's own retention holds
+            table.vacuum(dry_run=False, full=True)
+        elif table:
+            _drop_other_files(StoredPath(path), tables.files_of(table))
     _drop_abandoned_scratch(workspace)
     _trim_logs(workspace.logs)
 

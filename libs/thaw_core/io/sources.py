@@ -26,7 +26,7 @@ from thaw_core.settings import Ingest
 
 __all__ = ["FileGroup", "Source", "as_input_error", "describe", "format_suffix"]
 
-SETTING_PREFIX: dict[Kind, str] = {"interactions": "log", "items": "catalog"}
+SETTING_PREFIX: dict[Kind, str] = {"interactions": "log", "items": "catalog", "users": "users"}
 _START_BYTES = 2**17
 
 
@@ -40,7 +40,7 @@ class FileGroup(BaseModel, frozen=True):
 
 
 class Source(BaseModel, frozen=True):
-    """A log or a catalog, as `describe` found it. Its JSON is part of ingest's fingerprint."""
+    """An input, as `describe` found it. Its JSON is part of ingest's fingerprint."""
 
     kind: Kind
     path: str

@@ -207,9 +207,9 @@ class StoredPath:
             file.flush()
             os.fsync(file.fileno())
 
-    def write_parquet(self, rows: pa.Table) -> None:
+    def write_parquet(self, rows: pa.Table, row_group_size: int | None = None) -> None:
         sink = pa.BufferOutputStream()
-        pq.write_table(rows, sink)
+        pq.write_table(rows, sink, row_group_size)
         self.write(sink.getvalue())
 
     def parquet_metadata(self) -> pq.FileMetaData:

@@ -71,13 +71,19 @@ def open_table(path: str, version: int | None = None) -> DeltaTable:
     return DeltaTable(path, version, StoredPath(path).delta_options)
 
 
-def head(path: str) -> TableHead | None:
-    """Return the last commit that changed a table's rows, or None if there is no table."""
+def find_table(path: str) -> DeltaTable | None:
+    """Open a table's newest version, or return None if there is no table."""
     # Asking deltalake about a missing folder would create it.
     if not any(file.extension == "json" for file in (StoredPath(path) / "_delta_log").entries()):
         return None
     require_plain_path(StoredPath(path).key)
-    table = open_table(path)
+    return open_table(path)
+
+
+def head(path: str) -> TableHead | None:
+    """Return the last commit that changed a table's rows, or None if there is no table."""
+    if (table := find_table(path)) is None:
+        return None
     table_id, current = str(table.metadata().id), table.version()
     if commit := last_write(table):
         return TableHead(table_id, commit["version"], _fingerprint_of(commit), current)
@@ -139,8 +145,8 @@ def heads(paths: list[str]) -> list[TableHead | None]:
 
 def latest(path: str) -> Snapshot | None:
     """Return a table's newest version, or None if there is no table."""
-    found = head(path)
-    return Snapshot(path=path, version=found.current) if found else None
+    table = find_table(path)
+    return Snapshot(path=path, version=table.version()) if table else None
 
 
 def size(snapshot: Snapshot) -> int:
@@ -151,8 +157,12 @@ def size(snapshot: Snapshot) -> int:
 
 def file_names(snapshot: Snapshot) -> list[str]:
     """List a snapshot's Parquet files, relative to the table's folder."""
-    files = pa.table(open_table(snapshot.path, snapshot.version).get_add_actions())
-    return files["path"].to_pylist()
+    return files_of(open_table(snapshot.path, snapshot.version))
+
+
+def files_of(table: DeltaTable) -> list[str]:
+    """List an open table's Parquet files, relative to its folder."""
+    return pa.table(table.get_add_actions())["path"].to_pylist()
 
 
 def dataset(snapshot: Snapshot) -> ds.Dataset:
@@ -182,7 +192,8 @@ def read_counts(snapshot: Snapshot) -> dict[str, int]:
 
 def release_number(path: str) -> int | None:
     """Return the release that a table holds. Unlike a stamp, it outlives the log's entry."""
-    return open_table(path).transaction_version(_RELEASES) if head(path) else None
+    table = find_table(path)
+    return table.transaction_version(_RELEASES) if table else None
 
 
 def _commit_properties(stamp: str, release: int | None = None) -> CommitProperties:
@@ -214,9 +225,8 @@ class Copy:
     def prepare(cls, snapshot: Snapshot, path: str) -> Self:
         """Copy a snapshot's Parquet and model files into the table folder at `path`."""
         source, folder = StoredPath(snapshot.path), StoredPath(path)
-        pairs = [
-            (source / name, folder / f"part-{uuid4()}.parquet") for name in file_names(snapshot)
-        ]
+        table = open_table(snapshot.path, snapshot.version)
+        pairs = [(source / name, folder / f"part-{uuid4()}.parquet") for name in files_of(table)]
         weights = [
             (source / name / file.base_name, folder / name / file.base_name)
             for name in _model_folders(source)
@@ -224,8 +234,7 @@ class Copy:
         ]
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             list(pool.map(lambda pair: pair[0].copy(pair[1]), pairs + weights))
-        schema = pa.schema(open_table(snapshot.path, snapshot.version).schema().to_arrow())
-        return cls(folder, [copy for _, copy in pairs], schema)
+        return cls(folder, [copy for _, copy in pairs], pa.schema(table.schema().to_arrow()))
 
     def commit(self, stamp: str, release: int | None = None) -> None:
         """Replace the table's rows with the copied files."""
@@ -247,8 +256,7 @@ def commit_files(
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         added = list(pool.map(_add_action, files))
     columns, properties = Schema.from_arrow(schema), _commit_properties(stamp, release)
-    if head(folder.text):
-        table = open_table(folder.text)
+    if table := find_table(folder.text):
         table.create_write_transaction([*added], mode, columns, commit_properties=properties)
     else:
         options = folder.delta_options

@@ -1,4 +1,4 @@
-"""Settings for reading the log and the catalog."""
+"""Settings for reading the log, the catalog and the users file."""
 
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
@@ -24,6 +24,7 @@ class Columns(Section):
     item_id: str | None = None
     timestamp: str | None = None
     catalog_item_id: str | None = None
+    users_user_id: str | None = None
     title: str | None = None
     categories: str | None = None
     launched_at: str | None = None
@@ -38,6 +39,8 @@ class Columns(Section):
 
 class Ingest(Section):
     columns: Columns = Columns()
+    item_columns: tuple[str, ...] = ()
+    """Without a catalog, the log's columns to keep as attributes, besides brand and category."""
     max_rejected: Fraction = 0.05
     """The share of a file's rows that may be broken before the job stops."""
     max_unlisted: Fraction = 0.5
@@ -45,9 +48,11 @@ class Ingest(Section):
     log_header: Header | None = None
     """The column names of a log that has no header."""
     catalog_header: Header | None = None
+    users_header: Header | None = None
     log_quoting: Quoting | None = None
     """Whether a CSV log's quotes enclose values. By default they do, unless they enclose rows."""
     catalog_quoting: Quoting | None = None
+    users_quoting: Quoting | None = None
     guest_ids: tuple[str, ...] = ()
     """User ids that stand for a guest, besides the usual ones."""
     real_ids: tuple[str, ...] = ()

@@ -18,6 +18,8 @@ HEADER = "header"
 """The name of an extra column, which holds the text of each row that repeats the header."""
 NESTED = r"""^(\[\s*(["'\d{\[].*)?\]|\{\s*(["'].*)?\})$"""
 """Matches a list or an object that is written as text."""
+SPACE = " \t\r\n\xa0\ufeff\0"
+"""The characters that are trimmed from a cell."""
 
 
 @dataclass
@@ -30,6 +32,8 @@ class RawBatch:
     """The line or row at which each row starts in its file, from 1."""
     malformed: pa.Array
     """The text of a row that could not be parsed, or null."""
+    attributes: pa.Array
+    """Each row's cells in the columns that are attributes, under the file's names."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -40,7 +44,8 @@ class RawBatch:
 
     def take(self, rows: pa.Array) -> "RawBatch":
         columns = {name: values.take(rows) for name, values in self.columns.items()}
-        return RawBatch(columns, self.lines.take(rows), self.malformed.take(rows))
+        others = self.lines, self.malformed, self.attributes
+        return RawBatch(columns, *(values.take(rows) for values in others))
 
 
 def map_distinct(values: pa.Array, convert: Callable[[Any], Any], to: pa.DataType) -> pa.Array:

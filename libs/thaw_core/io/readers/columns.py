@@ -11,8 +11,12 @@ from unicodedata import normalize
 from thaw_core.errors import InputError
 from thaw_core.settings import Columns
 
-Kind = Literal["interactions", "items"]
+Kind = Literal["interactions", "items", "users"]
 
+_USER = (
+    *("user_id", "user", "customer_id", "reviewer_id"),
+    *("visitor_id", "member_id", "client_id", "customer", "buyer_id"),
+)
 _ITEM = (
     *("item_id", "item", "product_id", "movie_id", "parent_asin", "asin", "sku"),
     *("article_id", "book_id", "track_id", "video_id", "content_id", "product"),
@@ -22,10 +26,7 @@ _ITEM_NAMES = ("product_name", "item_name", "product_title", "item_title", "movi
 _CATEGORIES = ("categories", "category", "genres", "genre", "main_category", "product_category")
 USUAL_NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
     "interactions": {
-        "user_id": (
-            *("user_id", "user", "customer_id", "reviewer_id"),
-            *("visitor_id", "member_id", "client_id", "customer", "buyer_id"),
-        ),
+        "user_id": _USER,
         "item_id": (*_ITEM, *_CODES, "items.item_id"),
         "timestamp": (
             *("timestamp", "event_time", "unix_review_time", "datetime", "time", "date"),
@@ -59,17 +60,20 @@ USUAL_NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         ),
         "product": ("handle",),
     },
+    "users": {"user_id": (*_USER, "id")},
 }
 """For each of thaw's columns, the names that files give it, in order of preference."""
 NEEDED: dict[Kind, tuple[str, ...]] = {
     "interactions": ("user_id", "item_id", "timestamp"),
     "items": ("item_id", "title"),
+    "users": ("user_id",),
 }
 LOG_TEXTS = ("title", "categories", "brand")
 """The item texts that are taken from the log when there is no catalog."""
 DATE = "date"
 """The date column of a log that has the time of day in a separate column."""
 
+_OWN_SETTINGS = {("items", "item_id"): "catalog_item_id", ("users", "user_id"): "users_user_id"}
 _HINTS = {
     "user_id": ("user|cust|client|buyer|member|visitor|account|shopper|kund", "mail"),
     "item_id": ("sku|(item|prod|stock|art|variant).*(id|code|no|nr|num|ref)", "item|prod|art"),
@@ -121,8 +125,10 @@ def match_columns(
     """
     found, missing, ambiguous = {}, {}, {}
     for column, usual in USUAL_NAMES[kind].items():
-        setting = "catalog_item_id" if (kind, column) == ("items", "item_id") else column
+        setting = _OWN_SETTINGS.get((kind, column), column)
         configured = getattr(columns, setting, None)
+        if kind == "users" and columns.user_id:
+            usual = (columns.user_id, *usual)
         if configured == "" and (column == "title" or column not in needed):
             continue
         # A log's item texts are optional, unless there is no catalog.
@@ -198,7 +204,7 @@ def _describe_error(
         problems.append(f"{len(matches)} columns for {setting} ({', '.join(map(repr, matches))})")
     for setting in missing:
         free = [name for name in header if name not in {*taken, *guesses.values()}]
-        hints = _HINTS.get(setting.removeprefix("catalog_"), ())
+        hints = _HINTS.get(re.sub("^(catalog|users)_", "", setting), ())
         likely = (name for hint in hints for name in free if re.search(hint, normalize_name(name)))
         guesses[setting] = next(likely, "NAME")
     line = " ".join(

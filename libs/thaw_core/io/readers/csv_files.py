@@ -11,6 +11,7 @@ from operator import itemgetter
 
 import pyarrow as pa
 
+from thaw_core.data.attributes import from_columns
 from thaw_core.errors import InputError
 from thaw_core.io.layouts import TIME_LIKE, Layout
 from thaw_core.io.readers.batches import BATCH_CHARACTERS, BATCH_ROWS, HEADER, RawBatch
@@ -31,8 +32,8 @@ class _SkippedRows:
 class CsvReader:
     """Reads one CSV file as batches.
 
-    `columns` maps thaw's names to the header's. `quoting` is the value of the ingest setting named
-    `setting`, which error messages mention.
+    `columns` maps thaw's names to the header's, and `attributes` are more of the header's.
+    `quoting` is the value of the ingest setting named `setting`, which error messages mention.
     """
 
     def __init__(
@@ -40,12 +41,15 @@ class CsvReader:
         path: str,
         layout: Layout,
         columns: dict[str, str],
+        attributes: list[str],
         quoting: Quoting | None,
         setting: str,
     ) -> None:
         self.path, self.layout, self.quoting, self.setting = path, layout, quoting, setting
         self.header, self.delimiter = layout.header or (), layout.delimiter
         self.positions = {column: self.header.index(name) for column, name in columns.items()}
+        self.attributes = {name: self.header.index(name) for name in attributes}
+        self.key = self.positions.get("item_id", self.positions.get("user_id", 0))
         self.is_quoted = quoting == "standard" or (layout.is_quoted and quoting is None)
         self.dialect = csv.reader(
             [], delimiter=self.delimiter[0], skipinitialspace=True, strict=True
@@ -55,7 +59,8 @@ class CsvReader:
         """Parse the file's lines. Raise InputError for an unclosed quote or a different header."""
         csv.field_size_limit(max(csv.field_size_limit(), LINE_LENGTH))
         number, width, delimiter = self.layout.header_line, len(self.header), self.delimiter
-        is_quoted, pick = self.is_quoted, itemgetter(*self.positions.values(), 0)
+        pick = itemgetter(*self.positions.values(), *self.attributes.values(), 0)
+        is_quoted = self.is_quoted
         names = {name.partition("#")[0] for name in self.header}
         key, first = min(self.positions.values()), list[str]()
         rows, numbers, skipped, size = list[tuple[str, ...]](), list[int](), _SkippedRows(), 0
@@ -106,12 +111,17 @@ class CsvReader:
         def texts(by_row: dict[int, str]) -> pa.Array:
             return pa.array(list(map(by_row.get, range(len(rows)))), pa.string())
 
-        columns = {
-            name: pa.array([row[n] for row in rows], pa.string())
-            for n, name in enumerate(self.positions)
-        }
+        def cells(names: Iterable[str], start: int) -> dict[str, pa.Array]:
+            return {
+                name: pa.array([row[n] for row in rows], pa.string())
+                for n, name in enumerate(names, start)
+            }
+
+        columns = cells(self.positions, 0)
+        attributes = from_columns(cells(self.attributes, len(columns)), len(rows))
         columns |= {HEADER: texts(skipped.headers)} if skipped.headers else {}
-        return RawBatch(columns, pa.array(numbers, pa.int64()), texts(skipped.malformed))
+        lines = pa.array(numbers, pa.int64())
+        return RawBatch(columns, lines, texts(skipped.malformed), attributes)
 
     def _fit_to_header(self, cells: list[str], first: list[str]) -> list[str]:
         """Pad a short row or trim a long one. Return [] if its cells may have shifted.
@@ -119,7 +129,7 @@ class CsvReader:
         An unquoted comma or line break shifts cells or splits a row. In a log, the timestamp then
         fails to parse. A catalog has no such check, so its rows are compared with the `first` row.
         """
-        width, key = len(self.header), self.positions.get("item_id", 0)
+        width, key = len(self.header), self.key
         if "".join(cells).strip() and "timestamp" not in self.positions:
             has_unusual_id = key < min(len(cells), len(first)) and _shape(cells[key]) != _shape(
                 first[key]
@@ -184,7 +194,7 @@ class CsvReader:
         start, *rows = (line.rstrip("\r\n").split(self.delimiter) for line in lines if line.strip())
         if len(start) < min(len(cells), len(self.header)):
             rows.pop()  # it has the cells that the first line lacks
-        key, last = self.positions.get("item_id", 0), max(self.positions.values())
+        key, last = self.key, max(self.positions.values())
         if "timestamp" in self.positions and any(
             TIME_LIKE.fullmatch(cell.strip('" ')) for row in rows if len(row) > last for cell in row
         ):

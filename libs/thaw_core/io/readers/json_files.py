@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from thaw_core.data.schemas import ATTRIBUTES
 from thaw_core.errors import InputError
 from thaw_core.io.layouts import Layout
 from thaw_core.io.readers.batches import (
@@ -20,6 +21,8 @@ from thaw_core.io.readers.columns import ColumnError
 
 Match = Callable[[Sequence[str]], dict[str, str]]
 """Maps thaw's columns to some of these names, or raises ColumnError."""
+Choose = Callable[[Iterable[str], dict[str, str]], list[str]]
+"""Selects the attributes among top-level keys, given the result of `Match`."""
 Paths = dict[str, tuple[str, ...]]
 """The keys that lead to each value, by its dotted name."""
 
@@ -49,7 +52,7 @@ def sample_names(path: str, layout: Layout, lines: Iterable[str], match: Match) 
 
 
 def read_batches(
-    path: str, layout: Layout, lines: Iterable[str], match: Match
+    path: str, layout: Layout, lines: Iterable[str], match: Match, choose: Choose
 ) -> Iterator[RawBatch]:
     """Parse the lines as batches. A key that first appears late in the file is matched then."""
     paths, names = Paths(), set(layout.header or ())
@@ -65,9 +68,9 @@ def read_batches(
         if not names.issuperset(paths):
             names.update(paths)
             columns = _merge_matches(path, columns, match(sorted(names)))
-        yield _build_batch(
-            chunk, records, {c: paths.get(name, (name,)) for c, name in columns.items()}
-        )
+        wanted = {column: paths.get(name, (name,)) for column, name in columns.items()}
+        attributes = choose((key for key in keys if isinstance(key, str)), columns)
+        yield _build_batch(chunk, records, wanted, set(attributes))
 
 
 def _merge_matches(path: str, before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
@@ -93,14 +96,19 @@ def _chunk_lines(lines: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
         yield chunk
 
 
-def _build_batch(chunk: list[tuple[int, str]], records: list[Any], paths: Paths) -> RawBatch:
+def _build_batch(
+    chunk: list[tuple[int, str]], records: list[Any], paths: Paths, attributes: set[str]
+) -> RawBatch:
     columns: dict[str, list[str | None]] = {column: [] for column in paths}
-    malformed = []
+    malformed, pairs = [], []
     for (_, line), record in zip(chunk, records, strict=True):
         try:
             values = [as_string(get_nested(record, path)) for path in paths.values()]
+            keys = filter(attributes.__contains__, record) if record and attributes else ()
+            cells = [(as_string(key), as_string(record[key])) for key in keys]
         except RecursionError:
-            record, values = None, [None] * len(paths)
+            record, values, cells = None, [None] * len(paths), []
+        pairs.append(cells)
         for column, value in zip(columns.values(), values, strict=True):
             column.append(value)
         malformed.append((line.strip() or None) if record is None else None)
@@ -108,6 +116,7 @@ def _build_batch(chunk: list[tuple[int, str]], records: list[Any], paths: Paths)
         {column: pa.array(values, pa.string()) for column, values in columns.items()},
         pa.array([number for number, _ in chunk], pa.int64()),
         pa.array(malformed, pa.string()),
+        pa.array(pairs, ATTRIBUTES),
     )
 
 

@@ -8,9 +8,10 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from thaw_core.data import attributes
 from thaw_core.errors import InputError
 from thaw_core.io.layouts import Layout
-from thaw_core.io.readers import folders, json_files, typed_files, validation
+from thaw_core.io.readers import attribute_cells, folders, json_files, typed_files, validation
 from thaw_core.io.readers.batches import RawBatch
 from thaw_core.io.readers.columns import LOG_TEXTS
 from thaw_core.io.readers.csv_files import CsvReader
@@ -148,27 +149,42 @@ def _read_batches(source: Source, rules: ReadRules, split: InputSplit) -> Iterat
         unused = LOG_TEXTS if source.kind == "interactions" and not rules.reads_texts else ()
         return {column: name for column, name in found.items() if column not in unused}
 
+    def choose(names: Iterable[str], found: dict[str, str]) -> list[str]:
+        if source.kind == "interactions" and not rules.reads_texts:
+            return []
+        return attribute_cells.choose(source.kind, names, found, settings)
+
     header = layout.header or ()
     columns = match(header)
-    constants = {
-        column: split.partitions[name]
-        for column, name in columns.items()
-        if name in split.partitions and (name not in header or layout.format == "delta")
+    in_path = {
+        name: pa.scalar(value, pa.string())
+        for name, value in split.partitions.items()
+        if name not in header or layout.format == "delta"
     }
+    constants = {column: in_path[name] for column, name in columns.items() if name in in_path}
     stored = {column: name for column, name in columns.items() if column not in constants}
+    others = choose((name for name in header if name not in in_path), columns)
     with as_input_error(split.path):
         if layout.format == "csv":
             setting = f"{SETTING_PREFIX[source.kind]}_quoting"
-            reader = CsvReader(split.path, layout, stored, getattr(settings, setting), setting)
+            reader = CsvReader(
+                split.path, layout, stored, others, getattr(settings, setting), setting
+            )
             batches = reader.batches(read_lines(location, split.path))
         elif layout.format in ("json", "python"):
             lines = read_lines(location, split.path)
-            batches = json_files.read_batches(split.path, layout, lines, match)
+            batches = json_files.read_batches(split.path, layout, lines, match, choose)
         elif split.path == split.location and layout.format == "delta":
-            batches = typed_files.read_delta(location, stored)
+            batches = typed_files.read_delta(location, stored, others)
         else:
-            batches = typed_files.read_parquet(location, split.path, stored, split.row_groups)
+            batches = typed_files.read_parquet(
+                location, split.path, stored, others, split.row_groups
+            )
         for batch in batches:
             for column, value in constants.items():
-                batch.columns[column] = pa.repeat(pa.scalar(value, pa.string()), len(batch))
+                batch.columns[column] = pa.repeat(value, len(batch))
+            if names := choose(in_path, columns):
+                cells = {name: pa.repeat(in_path[name], len(batch)) for name in names}
+                defaults = attributes.from_columns(cells, len(batch))
+                batch.attributes = attributes.fill(batch.attributes, defaults, str)
             yield batch

@@ -11,8 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thaw_core.data.schemas import TIME
-from thaw_core.io.readers import batches, ids, values
+from thaw_core.data import attributes
+from thaw_core.data.schemas import ATTRIBUTES, TIME
+from thaw_core.io.readers import attribute_cells, batches, ids, values
 from thaw_core.io.readers.batches import RawBatch, map_distinct, matches
 from thaw_core.io.readers.columns import DATE, LOG_TEXTS, Kind, normalize_name
 from thaw_core.io.readers.times import (
@@ -35,7 +36,8 @@ LOW_RATING = "rating is below the minimum"
 GUEST = "no user_id"
 UNUSED_TYPE = "event type is not used"
 DUPLICATE = "duplicate"
-CONFLICT = "another row has this item_id"
+CONFLICT = "another row has this {}"
+"""Formatted with the id's column."""
 BENIGN_REASONS = (EMPTY, REPEATED_HEADER, TOTAL, NO_ITEM, RETURN, ZERO_QUANTITY, LOW_RATING)
 """The parser's reasons that do not count towards `ingest.max_rejected`."""
 AMBIGUOUS_DATE = "ambiguous date"
@@ -47,22 +49,24 @@ UNREADABLE_RATING = "unreadable rating"
 NESTED_ID = "nested {}"
 """Formatted with the id's column."""
 
-_REJECTION_COLUMNS = {"reason": pa.string(), "row": pa.string(), "place": pa.string()}
+_COMMON_COLUMNS = {"attributes": ATTRIBUTES} | dict.fromkeys(
+    ["reason", "row", "place"], pa.string()
+)
 SCHEMAS: dict[Kind, pa.Schema] = {
     "interactions": pa.schema(
         {"user_id": pa.string(), "item_id": pa.string(), "timestamp": TIME}
         | dict.fromkeys(["event_type", *LOG_TEXTS], pa.string())
         | {"copy": pa.int32(), "is_guessed": pa.bool_()}
-        | _REJECTION_COLUMNS
+        | _COMMON_COLUMNS
     ),
     "items": pa.schema(
         dict.fromkeys(["item_id", *values.TEXT_COLUMNS], pa.string())
         | {"launched_at": TIME, "is_available": pa.bool_(), "image": pa.string()}
-        | _REJECTION_COLUMNS
+        | _COMMON_COLUMNS
     ),
+    "users": pa.schema({"user_id": pa.string()} | _COMMON_COLUMNS),
 }
-_SPACE = " \t\r\n\xa0\ufeff\0"
-_BLANK = pa.array([*ids.NULL_MARKERS, "N/A", "n/a", "nan", "NaT", "#REF!", "#VALUE!", "#DIV/0!"])
+_BLANK = pa.array(sorted(values.BLANKS))
 _NOT_GIVEN = r"(?i)^(na|null|none|nil|-+|\?|tb[acd]|unknown|0000-00-00.*)$"
 _NO_ENTRY = r"^\[\s*\]$"
 _RETURNS = re.compile(
@@ -110,6 +114,8 @@ class ReadStats:
     ambiguous_users: set[str] = field(default_factory=set)
     """The user ids that may or may not stand for guests."""
     times: TimeStats = field(default_factory=TimeStats)
+    days: set[int] = field(default_factory=set)
+    """The UTC dates of a log's rows, in days since 1970."""
 
     def add(self, other: "ReadStats") -> None:
         """Merge another split's statistics into these."""
@@ -120,6 +126,7 @@ class ReadStats:
         self.unreadable.update(other.unreadable)
         self.types.update(other.types)
         self.ambiguous_users |= other.ambiguous_users
+        self.days |= other.days
         self.examples = other.examples | self.examples
         self.times.add(other.times)
 
@@ -143,10 +150,15 @@ class RowParser:
         shared_columns = ("categories", "description", "image") if self.kind == "items" else ()
         batch = batches.explode_items(batch, shared_columns)
         batch.columns = {name: _trim(column) for name, column in batch.columns.items()}
+        batch.attributes = attribute_cells.parse(batch.attributes)
         is_empty = reduce(pc.and_, (column.is_null() for column in batch.columns.values()))
-        columns, drop_masks = (
-            self._parse_events if self.kind == "interactions" else self._parse_items
-        )(batch)
+        if self.kind == "users":
+            is_empty = pc.and_(is_empty, pc.equal(batch.attributes.value_lengths(), 0))
+        columns, drop_masks = {
+            "interactions": self._parse_events,
+            "items": self._parse_items,
+            "users": self._parse_users,
+        }[self.kind](batch)
         drop_masks = {
             MALFORMED: batch.malformed.is_valid(),
             REPEATED_HEADER: batch[batches.HEADER].is_valid(),
@@ -157,7 +169,7 @@ class RowParser:
         reasons = pc.case_when(
             pa.StructArray.from_arrays(drop_masks.values(), drop_masks), *drop_masks
         )
-        columns |= self._record_rejections(batch, reasons)
+        columns |= self._record_rejections(batch, reasons) | {"attributes": batch.attributes}
         columns |= {name: pa.repeat(value, len(batch)) for name, value in constants.items()}
         if "event_type" in columns:
             is_untyped = pc.and_(columns["event_type"].is_null(), reasons.is_null())
@@ -179,6 +191,7 @@ class RowParser:
         # Rows with no item, such as totals, must not influence the inferred time format.
         times, is_unordered = self.times.read(pc.if_else(items.is_valid(), raw, None))
         times = null_placeholder_times(times)
+        found.days.update(times.drop_null().cast(pa.date32()).unique().cast(pa.int32()).to_pylist())
         types = self._parse_types(batch)
         is_sale = pc.or_(types.is_null(), _is_type_in(types, events.targets or PURCHASES))
         quantities = self._parse_optional(batch, "quantity", values.read_number, pa.float64())
@@ -243,8 +256,12 @@ class RowParser:
         }
         return columns, drop_masks
 
+    def _parse_users(self, batch: RawBatch) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
+        users, masks = self._parse_ids(batch, "user_id")
+        return {"user_id": users}, {GUEST: users.is_null(), **masks}
+
     def _fill_variants(self, batch: RawBatch) -> pa.Array:
-        """Copy a product's texts to its later rows, since Shopify writes them on the first only.
+        """Copy a product's values to its later rows, since Shopify writes them on the first only.
 
         Return a mask of those later rows.
         """
@@ -256,12 +273,16 @@ class RowParser:
             if name in batch.columns
         ]
         rows, follows = pa.table({name: batch[name] for name in shared}).to_pylist(), []
-        for row in rows:
+        inherited = []
+        for row, pairs in zip(rows, batch.attributes.to_pylist(), strict=True):
             follows.append(bool(row["product"]) and row["product"] == self._product.get("product"))
             if follows[-1]:
                 row.update({name: self._product[name] for name in shared if row[name] is None})
             else:
-                self._product = row
+                shared_pairs = [p for p in pairs if not p["name"].lower().startswith("variant")]
+                self._product = row | {"attributes": shared_pairs}
+            inherited.append(self._product["attributes"])
+        batch.attributes = attributes.fill(batch.attributes, pa.array(inherited, ATTRIBUTES), str)
         for name in shared:
             batch.columns[name] = pa.array([row[name] for row in rows], batch[name].type)
         return pa.array(follows, pa.bool_())
@@ -317,7 +338,7 @@ class RowParser:
 def _trim(column: pa.Array) -> pa.Array:
     if column.type != pa.string():
         return column
-    column = pc.utf8_trim(column, _SPACE)
+    column = pc.utf8_trim(column, batches.SPACE)
     return pc.if_else(pc.equal(column, ""), None, column)
 
 

@@ -7,6 +7,7 @@ from thaw_core.io.readers.rows import (
     AMBIGUOUS_DATE,
     BENIGN_REASONS,
     EMPTY,
+    GUEST,
     MALFORMED,
     NESTED_ID,
     NO_TYPE,
@@ -31,6 +32,7 @@ _FIXES = {
     NESTED_ID.format("item_id"): _NESTED_FIX.format("item_id")
     + " (for a catalog, catalog_item_id)",
     MALFORMED: "give each row the header's cells, or in JSON one object on each line",
+    GUEST: "name the column of the users' ids in ingest.columns.users_user_id",
     NO_TYPE: "give each row a type, set ingest.columns.event_type=''",
 }
 _OPTIONAL_FIXES = {

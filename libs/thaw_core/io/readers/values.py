@@ -7,9 +7,12 @@ from unicodedata import normalize
 
 from thaw_core.io.readers.batches import NESTED, as_string, parse_nested
 from thaw_core.io.readers.columns import normalize_name
+from thaw_core.io.readers.ids import NULL_MARKERS
 
 TEXT_COLUMNS = ("title", "categories", "brand", "description")
 TEXT_LENGTH = 1000
+BLANKS = frozenset([*NULL_MARKERS, "N/A", "n/a", "nan", "NaT", "#REF!", "#VALUE!", "#DIV/0!"])
+"""What stands for a missing value in a column that is no id."""
 
 _NESTED = re.compile(NESTED, re.DOTALL)
 _NAME_KEYS = ("name", "title", "label", "rendered", "text", "value", "default", "en")

@@ -19,7 +19,7 @@ class ServingIngest(BaseModel, frozen=True):
 class IngestTask(Task):
     """Clean events and items, and every dropped row with its reason."""
 
-    stage, engine, version = "ingest", "spark", 3
+    stage, engine, version = "ingest", "spark", 4
 
     class Params(TaskParams):
         interactions: Source
@@ -59,7 +59,7 @@ class IngestTask(Task):
 class IngestCatalogTask(Task):
     """Clean items, where there is no log."""
 
-    stage, engine, version = "ingest", "spark", 3
+    stage, engine, version = "ingest", "spark", 4
     module = "ingest_catalog"
 
     class Params(TaskParams):
@@ -81,6 +81,32 @@ class IngestCatalogTask(Task):
     @property
     def input_bytes(self) -> int:
         return self.params.items.size
+
+
+class IngestUsersTask(Task):
+    """Clean users with their attributes, where there is a users file."""
+
+    stage, engine, version = "ingest", "spark", 4
+    module = "ingest_users"
+
+    class Params(TaskParams):
+        users: Source
+        ingest: Ingest
+
+    class Inputs(TaskTables):
+        pass
+
+    class Outputs(TaskTables):
+        users: t.UsersTable
+        rejected_users: t.RejectedTable
+
+    params: Params
+    inputs: Inputs
+    outputs: Outputs
+
+    @property
+    def input_bytes(self) -> int:
+        return self.params.users.size
 
 
 class JudgmentsTask(Task):

@@ -73,3 +73,22 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
         draft.write_text("half")
         raise RuntimeError
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("file", "old")]
+
+
+@pytest.mark.parametrize("later", [{"a": [1], "b": ["x"], "c": [True]}, {"b": [1.5]}])
+def test_an_overwrite_changes_the_schema_of_the_same_table(tmp_path, later):
+    folder, snapshots = StoredPath(str(tmp_path)), []
+    for number, columns in enumerate([{"a": [0], "b": ["w"]}, later]):
+        (file := folder / f"{number}.parquet").write_parquet(found := pa.table(columns))
+        stamp = tables.stamp("test", str(number))
+        tables.commit_files(folder, [file], found.schema, "overwrite", stamp, release=number)
+        snapshots.append((tables.head(folder.text), latest(folder.text)))
+    (old_head, old), (new_head, new) = snapshots
+    assert tables.read(new).to_pydict() == later
+    assert tables.read(old).to_pydict() == {"a": [0], "b": ["w"]}
+    assert (new_head.table_id, new_head.version, new_head.fingerprint) == (
+        old_head.table_id,
+        1,
+        "1",
+    )
+    assert tables.release_number(folder.text) == 1
