@@ -4,7 +4,7 @@ from pyspark import SparkContext
 
 from thaw_core.stages import driver
 from thaw_core.stages.task import Task
-from thaw_jobs.session import get_session, prepare
+from thaw_jobs.session import drop_caches, get_session, prepare
 
 
 def run(tasks: list[Task]) -> None:
@@ -14,7 +14,7 @@ def run(tasks: list[Task]) -> None:
         try:
             driver.implementation("thaw_jobs", type(task))(spark, task)
         finally:
-            spark.catalog.clearCache()
+            drop_caches(spark)
 
 
 def stop() -> None:

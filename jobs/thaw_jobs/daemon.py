@@ -4,7 +4,7 @@ import gc
 import sys
 from importlib import import_module
 
-PRELOADED = ("pandas", "scipy.sparse", "thaw_core.stages.specs", "thaw_jobs.delta")
+PRELOADED = ("pandas", "thaw_core.stages.specs", "thaw_jobs.delta", "thaw_jobs.sales")
 
 if __name__ == "__main__":
     # Spark puts archives of the installed pyspark first. They hold no bytecode, and each task

@@ -94,6 +94,13 @@ def _require_executors(spark: SparkSession, task: Task) -> None:
             )
 
 
+def drop_caches(spark: SparkSession) -> None:
+    """Drop the DataFrames and RDDs that a task has kept."""
+    spark.catalog.clearCache()
+    for rdd in spark.sparkContext._jsc.getPersistentRDDs().values():
+        rdd.unpersist(False)
+
+
 def partitions(spark: SparkSession) -> int:
     """Return the number of shuffle partitions."""
     return int(spark.conf.get(_PARTITIONS) or 1)

@@ -1,60 +1,63 @@
 """Sample: pick training queries, and draw cold candidates for the judge to compare in pairs."""
 
-from pyspark.sql import DataFrame, SparkSession, Window
-from pyspark.sql import functions as F
+from collections.abc import Iterator
 
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import SparkSession
+
+from thaw_core.data.keys import xxhash64
 from thaw_core.io import count_rows
-from thaw_core.settings import QUERIES_PER_BATCH, Sample
+from thaw_core.settings import QUERIES_PER_BATCH
 from thaw_core.stages.specs.training import SampleTask
-from thaw_jobs import delta
-from thaw_jobs.timeline import in_order, keyed, titled_histories, uniform
+from thaw_core.timelines.events import chunks
+from thaw_core.timelines.sampling import TitledItems, sample_queries, with_candidates
+from thaw_jobs import exchange
+from thaw_jobs.shards import by_user, value_at
+
+_RANKS = 2**53
 
 
 def run(spark: SparkSession, task: SampleTask) -> None:
-    settings, seed = task.params.sample, task.params.seed
-    events = delta.read(spark, task.inputs.interactions)
-    # The judge reads titles, so items without one are left out of histories and pairs.
-    titled = delta.read(spark, task.inputs.catalog).where("title is not null").cache()
-    cut = F.timestamp_micros(F.lit(task.inputs.counts.read_counts()[count_rows.CUT]))
-    train = in_order(events.where(F.col("timestamp") < cut), seed)
-    queries = sample_queries(train, titled, settings, seed)
-    pairs = add_candidates(queries, titled.where("is_cold"), settings.candidates).cache()
-    batches = -(-pairs.count() // QUERIES_PER_BATCH)
-    pairs = pairs.withColumn("batch", F.pmod(F.xxhash64("key"), F.lit(max(1, batches))))
-    delta.write(task.outputs.pairs, pairs, by="batch")
+    settings, seed, inputs, pairs = (
+        task.params.sample,
+        task.params.seed,
+        task.inputs,
+        task.outputs.pairs,
+    )
+    items = TitledItems.of(inputs.catalog.read(list(TitledItems.COLUMNS)))
+    if len(items.pool(is_cold=True)) < 2:
+        pairs.write(pairs.SCHEMA.empty_table())
+        return
+    cut = inputs.counts.read_counts()[count_rows.CUT]
+    shards = by_user(spark, {"events": inputs.interactions}, items.ids, seed, cut)
+    queries = exchange.kept(shards.map(lambda shard: sample_queries(shard, items, settings, seed)))
+    count, highest = exchange.total(queries.map(len)), _RANKS
+    if 0 < settings.max_queries < count:
+        count = settings.max_queries
+        highest = value_at(queries.map(_ranks), count - 1, 0, _RANKS)
+    batches, partitions = max(1, -(-count // QUERIES_PER_BATCH)), shards.getNumPartitions()
+
+    def batched(rows: pa.Table) -> pa.Table:
+        rows = rows.filter(_ranks(rows) <= highest)
+        return rows.append_column("batch", [xxhash64(rows["key"].to_numpy()) % batches])
+
+    def described(rows: pa.Table) -> Iterator[pa.Table]:
+        rows = rows.sort_by("batch")
+        return (
+            with_candidates(rows[part], items, settings.candidates) for part in chunks(len(rows))
+        )
+
+    # A judge reads a few batches at a time.
+    by_batch = exchange.regroup(
+        queries.map(batched),
+        partitions,
+        lambda rows: rows["batch"].to_numpy() * partitions // batches,
+    )
+    exchange.write(by_batch, {pairs: described})
 
 
-def sample_queries(ordered: DataFrame, titled: DataFrame, settings: Sample, seed: int) -> DataFrame:
-    """Keep the training queries with the lowest hashes, so a larger sample contains a smaller."""
-    draw = uniform(F.col("key"))
-    queries = (
-        ordered.withColumn("key", keyed(seed, "sample", "user_id", "item_id", "timestamp"))
-        .where(F.col("is_target") & (draw < settings.share))
-        .select("key", "user_id", "timestamp")
-        .join(titled_histories(ordered, titled, settings.history), ["user_id", "timestamp"])
-    )
-    return queries.orderBy(draw).limit(settings.max_queries) if settings.max_queries else queries
-
-
-def add_candidates(queries: DataFrame, cold: DataFrame, count: int) -> DataFrame:
-    """Draw `count` distinct cold items for each query. If under two exist, drop all queries."""
-    size = cold.count()
-    count = min(count, size)
-    pool = cold.select(
-        (F.row_number().over(Window.orderBy("item")) - 1).alias("draw"), "item_id", "title"
-    )
-    draws = [F.pmod(F.xxhash64("key", F.lit(n)), F.lit(max(1, size))) for n in range(4 * count)]
-    # If a tiny pool makes too many draws collide, fill up with the pool's first items.
-    distinct = F.array_distinct(F.array(*draws, *map(F.lit, range(max(1, count)))))
-    drawn = (
-        queries.where(F.lit(size >= 2))
-        .select("*", F.posexplode(F.slice(distinct, 1, count)).alias("slot", "draw"))
-        .join(pool, "draw")
-        .groupBy(queries.columns)
-        .agg(F.sort_array(F.collect_list(F.struct("slot", "item_id", "title"))).alias("drawn"))
-    )
-    return drawn.select(
-        *queries.columns,
-        F.col("drawn.item_id").alias("candidates"),
-        F.col("drawn.title").alias("candidate_titles"),
-    )
+def _ranks(queries: pa.Table) -> NDArray[np.int64]:
+    """The keys as whole numbers below _RANKS, in the order of `uniform`."""
+    return (queries["key"].to_numpy() >> 11) % _RANKS

@@ -5,188 +5,137 @@ A final split, for serving, trains on every event and has no query.
 """
 
 from datetime import UTC, datetime
+from itertools import chain
 
-from pyspark.sql import Column, DataFrame, SparkSession, Window
-from pyspark.sql import functions as F
+import numpy as np
+from pyspark import RDD
+from pyspark.sql import SparkSession
 
+from thaw_core.data.arrays import to_micros
 from thaw_core.data.times import as_datetime, as_micros
 from thaw_core.errors import InputError
 from thaw_core.io import count_rows
-from thaw_core.settings import Split
 from thaw_core.stages.specs.preparing import SplitTask
-from thaw_jobs import delta
-from thaw_jobs.catalog import (
-    Clock,
-    count_votes,
-    make_catalog,
-    ordinary_events,
-    runaway_items,
+from thaw_core.timelines.events import NEVER, UserShard
+from thaw_core.timelines.popularity import Clock, ItemTotals, ItemVotes, are_runaways
+from thaw_core.timelines.splitting import (
+    COUNTS,
+    LastActive,
+    ShardSplit,
+    SplitRules,
+    on_items,
     with_few_repeats,
 )
-from thaw_jobs.histories import calibration_sample, query_moments
-from thaw_jobs.timeline import Span, in_order, keyed, time_at, uniform
+from thaw_core.timelines.times import TimeSummary
+from thaw_jobs import exchange
+from thaw_jobs.catalog import NumberedItems
+from thaw_jobs.exchange import kept, total
+from thaw_jobs.shards import by_user, value_at
 
 TRAIN_TENTHS = 7
 
 
 def run(spark: SparkSession, task: SplitTask) -> None:
-    settings, seed = task.params.split, task.params.seed
-    log = task.inputs
-    events, hidden, guests, items = (
-        delta.read(spark, table)
-        for table in (log.interactions, log.hidden, log.guest_events, log.items)
+    params, outputs = task.params, task.outputs
+    items, shards = read_log(spark, task)
+    size = len(items.values)
+    cut = find_cut(shards, params, size)
+    end = NEVER if params.kind == "final" else cut
+    votes = kept(
+        shards.map(lambda s: ItemVotes.of(s.events.before(end), s.guest_sales.before(end)))
     )
-    kind = task.params.kind
-    if task.inputs.served:
-        end = F.timestamp_micros(F.lit(task.inputs.served.read_counts()[count_rows.CUT]))
-        events, guests = (rows.where(F.col("timestamp") < end) for rows in (events, guests))
-        items = items_known_by(items, events.select("item_id").union(guests.select("item_id")), end)
-    events = events.cache()
-    # A backtest's protocol counts every event.
-    counted = ordinary_events(events).cache() if kind == "serving validation" else events
-    micros = find_cut(counted, settings.cut if kind == "test" else None, kind == "final")
-    cut = F.timestamp_micros(F.lit(micros))
-    is_before = F.lit(True) if kind == "final" else F.col("timestamp") < cut
-    votes = count_votes(events.where(is_before), guests.where(is_before)).cache()
-    span = Span.of(votes, datetime.now(UTC))
-    runaways = runaway_items(votes, span.count)
     # It depends on the training events alone, so a fit at the cut trains the backtest's model.
-    clock = Clock.at_end(votes, span, runaways) if span.count else Clock(micros, 1)
-    catalog = make_catalog(items, votes, clock, seed).cache()
-    ordered = in_order(events, seed).join(catalog.select("item_id", "item"), "item_id").cache()
-    train = ordered.where(F.col("timestamp") < cut)
-    everything = with_hidden(ordered, hidden, catalog)
-    tested = tested_events(everything, catalog, cut, settings, seed).cache()
-    counts = {count_rows.CUT: micros} | count(train, tested, catalog)
-    if kind == "test":
+    clock = find_clock(votes, size) or Clock(cut, 1)
+    totals = total(votes.map(lambda some: ItemTotals.of(some, clock, size)))
+    rules = SplitRules(
+        settings=params.split,
+        seed=params.seed,
+        cut=cut,
+        clock=clock,
+        item_ids=items.ids,
+        launches=to_micros(items.values["launched_at"]),
+        is_cold=totals.is_cold,
+        limits_repeats=params.kind == "serving validation",
+    )
+    splits = shards.map(lambda shard: ShardSplit(shard, rules))
+    counted, last_active = total(splits.map(lambda split: (split.counts(), split.last_active())))
+    cold = int(totals.is_cold.sum())
+    counted.update({count_rows.CUT: cut, count_rows.WARM_ITEMS: size - cold})
+    counted.update({count_rows.COLD_ITEMS: cold})
+    counts = {name: counted[name] for name in COUNTS}
+    if params.kind == "test":
         refuse_if_empty(counts)
-    queries = tested.where("reason is null")
-    if kind == "serving validation":  # so that a bot barely affects validation's choices
-        queries = with_few_repeats(queries, F.asc("timestamp"))
-    asks = is_sampled(settings, seed)  # so that no other user's histories are built
-    moments = query_moments(
-        ordered.where(asks), everything.where(asks), queries, settings
-    ).unionByName(calibration_sample(train, catalog, cut, settings, seed))
-    delta.write(task.outputs.catalog, catalog)
-    delta.write(
-        task.outputs.sequences, sequences(train, clock, settings.max_history, seed), by="key"
+    items.write(outputs.catalog, totals.columns(clock))
+    write_splits(splits, last_active, outputs)
+    outputs.counts.write_counts(counts)
+
+
+def read_log(spark: SparkSession, task: SplitTask) -> tuple[NumberedItems, RDD[UserShard]]:
+    """To avoid leakage, validation drops the items with no event or launch before its end."""
+    log, seed = task.inputs, task.params.seed
+    items = NumberedItems.read(log.items, seed, "launched_at")
+    end = log.served.read_counts()[count_rows.CUT] if log.served else NEVER
+    tables = {"events": log.interactions, "hidden": log.hidden, "guests": log.guest_events}
+    shards = kept(by_user(spark, tables, items.ids, seed, end))
+    if not log.served:
+        return items, shards
+    launches, size = items.values["launched_at"], len(items.values)
+    sold = shards.map(lambda s: np.bincount(np.append(s.events.item, s.guests.item), None, size))
+    is_known = (total(sold) > 0) | (to_micros(launches) < end) & launches.is_valid().to_numpy()
+    return items.where(is_known), shards.map(lambda shard: on_items(shard, is_known))
+
+
+def find_cut(shards: RDD[UserShard], params: SplitTask.Params, size: int) -> int:
+    """The cut, in microseconds.
+
+    A backtest's protocol counts every event. The validation of a fit counts neither a bot's many
+    repeats nor the events on a runaway item.
+    """
+    if params.kind == "test" and params.split.cut:
+        return as_micros(params.split.cut)
+    events = shards.map(lambda shard: shard.events)
+    if params.kind == "serving validation":
+        few = events.map(with_few_repeats)
+        is_runaway = are_runaways(total(few.map(lambda rows: np.bincount(rows.item, None, size))))
+        events = few.map(lambda rows: rows[~is_runaway[rows.item]])
+    times = kept(events.map(lambda rows: rows.time))
+    span = total(times.map(TimeSummary.of))
+    if params.kind == "final" or not span.count:
+        return span.last + 1
+    return value_at(times, TRAIN_TENTHS * span.count // 10, span.first, span.last)
+
+
+def find_clock(votes: RDD[ItemVotes], size: int) -> Clock | None:
+    """The present is the log's end, less a few votes: a wrong date would age all others."""
+    now = as_micros(datetime.now(UTC))
+    span, of_items = total(
+        votes.map(lambda some: (TimeSummary.of(some.time, now), np.bincount(some.item, None, size)))
     )
-    delta.write(task.outputs.queries, queries.drop("reason"))
-    delta.write(task.outputs.non_queries, tested.where("reason is not null"))
-    # Workers read a range of `draw`, and with it whole users.
-    moments = moments.withColumn("draw", uniform(keyed(seed, "draw", "user_id")))
-    delta.write(task.outputs.moments, moments, by="draw")
-    task.outputs.counts.write_counts(counts)
+    if not span.count:
+        return None
+    present, is_usual = span.doubted[-1] + 1, ~are_runaways(of_items)
+    times = votes.map(lambda some: some.time[is_usual[some.item]])
+    median = value_at(times, int(of_items[is_usual].sum()) // 2, span.first, span.last)
+    return Clock(present, max(1, present - median))
 
 
-def items_known_by(items: DataFrame, events: DataFrame, end: Column) -> DataFrame:
-    """Drop the items that have neither an event nor a launch before `end`, to avoid leakage."""
-    sold = events.select("item_id", F.lit(True).alias("has_event")).distinct()
-    known = F.col("has_event") | (F.col("launched_at") < end)
-    return items.join(sold, "item_id", "left").where(known).drop("has_event")
-
-
-def find_cut(events: DataFrame, given: datetime | None, is_final: bool) -> int:
-    """The cut, in microseconds."""
-    if given:
-        return as_micros(given)
-    micros = F.unix_micros("timestamp")
-    total, first, last = events.agg(F.count("*"), F.min(micros), F.max(micros)).collect()[0]
-    return last + 1 if is_final else time_at(events, TRAIN_TENTHS * total // 10, first, last)
-
-
-def sequences(train: DataFrame, clock: Clock, length: int, seed: int) -> DataFrame:
-    """Each user's training events in pieces of `length`, each event with the one before it."""
-    user = Window.partitionBy("user_id")
-    train = with_few_repeats(train, F.desc("position"), "is_target")
-    from_end = F.row_number().over(user.orderBy(F.desc("position"))) - 1
-    step = F.struct(
-        "position",
-        "item",
-        F.lag("item", default=-1).over(user.orderBy("position")).alias("previous"),
-        clock.age().cast("float").alias("age"),
-        "is_target",
-    )
-    return (
-        train.select("user_id", F.floor(from_end / length).alias("piece"), step.alias("step"))
-        .groupBy("user_id", "piece")
-        .agg(F.sort_array(F.collect_list("step")).alias("steps"))
-        .select(
-            keyed(seed, "sequence", "user_id", "piece").alias("key"),
-            "user_id",
-            F.col("steps.item").alias("items"),
-            F.col("steps.previous").alias("previous"),
-            F.col("steps.age").alias("ages"),
-            F.col("steps.is_target").alias("are_targets"),
-        )
-    )
-
-
-def with_hidden(ordered: DataFrame, hidden: DataFrame, catalog: DataFrame) -> DataFrame:
-    """Add the rows that only make an item seen. They have no `position`."""
-    rows = hidden.join(catalog.select("item_id", "item"), "item_id")
-    return ordered.unionByName(rows.withColumn("is_seen", F.lit(True)), allowMissingColumns=True)
-
-
-def is_sampled(settings: Split, seed: int) -> Column:
-    return uniform(keyed(seed, "user", "user_id")) < settings.user_share
-
-
-def tested_events(
-    everything: DataFrame, catalog: DataFrame, cut: Column, settings: Split, seed: int
-) -> DataFrame:
-    """Each event from the cut on, with the `reason` why it is no query, or null."""
-    time, is_event = F.col("timestamp"), F.col("position").isNotNull()
-    start = F.min(F.when(is_event, time)).over(Window.partitionBy("user_id"))
-    is_repeat = (
-        F.min(F.when(F.col("is_seen"), time)).over(Window.partitionBy("user_id", "item")) < time
-    )
-    reason = (
-        F.when(~F.col("is_target"), count_rows.NOT_A_TARGET)
-        .when(start == time, count_rows.NO_HISTORY)
-        .when(is_repeat & F.lit(not settings.allow_repeats), count_rows.REPEAT)
-        .when(~is_sampled(settings, seed), count_rows.NOT_SAMPLED)
-    )
-    return (
-        everything.withColumn("reason", reason)
-        .where(is_event & (time >= cut))
-        .join(catalog.select("item", "is_cold", "launched_at"), "item")
-        .withColumn("is_before_launch", F.coalesce(time < F.col("launched_at"), F.lit(False)))
-        .drop("position", "launched_at", "is_target", "is_seen")
-    )
-
-
-def count(train: DataFrame, tested: DataFrame, catalog: DataFrame) -> dict[str, int]:
-    is_cold, is_query = F.col("is_cold"), F.col("reason").isNull()
-    of_events = {
-        count_rows.TEST_EVENTS: F.lit(True),
-        count_rows.WARM_QUERIES: is_query & ~is_cold,
-        count_rows.COLD_QUERIES: is_query & is_cold,
-        count_rows.EARLY_QUERIES: is_query & F.col("is_before_launch"),
-        **{
-            count_rows.NO_QUERY + reason: F.col("reason") == reason
-            for reason in (
-                count_rows.NOT_A_TARGET,
-                count_rows.NO_HISTORY,
-                count_rows.REPEAT,
-                count_rows.NOT_SAMPLED,
-            )
+def write_splits(splits: RDD[ShardSplit], chosen: LastActive, outputs: SplitTask.Outputs) -> None:
+    exchange.write(
+        splits,
+        {
+            outputs.queries: lambda split: [split.queries()],
+            outputs.non_queries: lambda split: [split.non_queries()],
+            outputs.moments: lambda split: chain(split.moments(), split.calibration_sample(chosen)),
         },
-    }
-    counts: dict[str, int] = {}
-    of_training = {
-        count_rows.TRAINING_EVENTS: F.lit(True),
-        count_rows.TRAINING_QUERIES: F.expr("asks and is_target"),
-    }
-    has_history = F.col("timestamp") > F.min("timestamp").over(Window.partitionBy("user_id"))
-    for rows, conditions in (
-        (train.withColumn("asks", has_history), of_training),
-        (catalog, {count_rows.WARM_ITEMS: ~is_cold, count_rows.COLD_ITEMS: is_cold}),
-        (tested, of_events),
-    ):
-        totals = rows.agg(*(F.count_if(test).alias(name) for name, test in conditions.items()))
-        counts |= totals.collect()[0].asDict()
-    return counts
+    )
+    # A trainer reads a range of keys at a time.
+    count = splits.getNumPartitions()
+    sequences = exchange.regroup(
+        splits.map(ShardSplit.sequences),
+        count,
+        lambda rows: ((rows["key"].to_numpy() >> 32) + 2**31) * count >> 32,
+    )
+    exchange.write(sequences, {outputs.sequences: lambda rows: [rows.sort_by("key")]})
 
 
 def refuse_if_empty(counts: dict[str, int]) -> None:

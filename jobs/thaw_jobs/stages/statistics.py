@@ -1,72 +1,70 @@
 """Statistics: all that a replay needs of the log, in tables that grow with its events alone."""
 
-from pyspark.sql import DataFrame, SparkSession, Window
-from pyspark.sql import functions as F
+from collections.abc import Iterator
 
-from thaw_core.data.times import DAY, as_datetime
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import RDD
+from pyspark.sql import SparkSession
+
 from thaw_core.io import count_rows
+from thaw_core.stages import parts
 from thaw_core.stages.specs.replaying import StatisticsTask
-from thaw_jobs import delta
-from thaw_jobs.histories import at_next_request, sorted_events
-from thaw_jobs.sales import Schedule, first_sales, item_statistics
+from thaw_core.store.nightly import users_between
+from thaw_core.timelines.events import NEVER, UserShard
+from thaw_core.timelines.histories import replayed_requests
+from thaw_core.timelines.sales import (
+    Refreshes,
+    Schedule,
+    ShardSales,
+    event_counts,
+    with_sales_so_far,
+)
+from thaw_core.timelines.times import TimeSummary
+from thaw_jobs import exchange
+from thaw_jobs.sales import write_statistics
+from thaw_jobs.shards import by_user
 
 
 def run(spark: SparkSession, task: StatisticsTask) -> None:
-    inputs, params, schedule = task.inputs, task.params, Schedule(task.params.every)
-    events, guests, catalog, moments, queries = (
-        delta.read(spark, table)
-        for table in (
-            inputs.interactions,
-            inputs.guest_events,
-            inputs.catalog,
-            inputs.moments,
-            inputs.queries,
-        )
+    inputs, params, outputs = task.inputs, task.params, task.outputs
+    schedule, cut = Schedule(params.every), inputs.counts.read_counts()[count_rows.CUT]
+    end = inputs.served.read_counts()[count_rows.CUT] if inputs.served else NEVER
+    ids = inputs.catalog.read(["item", "item_id"]).sort_by("item")["item_id"].combine_chunks()
+    log = {"events": inputs.interactions, "guests": inputs.guest_events, "queries": inputs.queries}
+    shards = exchange.kept(by_user(spark, log, ids, params.seed, end))
+    sales = exchange.kept(shards.map(lambda shard: ShardSales.of(shard, ids, params.seed)))
+    count, sold = exchange.total(
+        sales.map(lambda some: (len(some.time), TimeSummary.of(some.time[some.time < cut])))
     )
-    cut, micros = inputs.counts.read_counts()[count_rows.CUT], F.unix_micros("timestamp")
-    if inputs.served:
-        end = inputs.served.read_counts()[count_rows.CUT]
-        events, guests = events.where(micros < end), guests.where(micros < end)
-    sales = first_sales(events, guests, catalog).cache()
     # The fit at the cut is the first refresh.
-    at_the_cut = schedule.after_all(sales.where(micros < cut), as_datetime(cut))
-    refresh = F.when(micros < cut, cut).otherwise(schedule.next(micros))
-    as_of = F.when(micros < cut, at_the_cut).otherwise(schedule.next(micros))
-    statistics = item_statistics(sales, refresh, as_of, params.with_neighbours, params.seed)
-    (last_event,) = events.where(micros < cut).agg(F.max(micros)).collect()[0]
-    numbered = events.join(catalog.select("item_id", "item"), "item_id")
-    delta.write(task.outputs.statistics, statistics)
-    delta.write(
-        task.outputs.requests, with_events(moments.where("not is_probe"), numbered), by="draw"
-    )
-    sold = events.select("item_id", "timestamp").union(
-        guests.where("is_target").select("item_id", "timestamp")
-    )
-    delta.write(task.outputs.queries, with_sales_so_far(queries, sold, schedule, cut))
-    task.outputs.clock.write_counts({count_rows.CUT: cut, count_rows.LAST_EVENT: last_event or cut})
+    refreshes = Refreshes(schedule, cut, schedule.after_all(sold), cut)
+    write_statistics(spark, outputs.statistics, sales, count, refreshes, params.with_neighbours)
+
+    def requests(shard: UserShard) -> Iterator[pa.Table]:
+        asked = users_between(shard.low, shard.high) & ~pc.field("is_probe")
+        return replayed_requests(shard, parts.in_pieces(inputs.moments.dataset(), where=asked))
+
+    exchange.write(shards, {outputs.requests: requests})
+    write_queries(spark, task, shards, schedule, cut)
+    trained = exchange.total(shards.map(lambda s: TimeSummary.of(s.events.before(cut).time)))
+    outputs.clock.write_counts({count_rows.CUT: cut, count_rows.LAST_EVENT: trained.last or cut})
 
 
-def with_events(moments: DataFrame, events: DataFrame) -> DataFrame:
-    """Add the events of each moment's user since their previous moment."""
-    moment = ["user_id", "timestamp"]
-    added = (
-        at_next_request(events, moments)
-        .groupBy(moment)
-        .agg(sorted_events("event_time").alias("events"))
-    )
-    columns = {"new_items": F.col("events.item"), "new_times": F.col("events.time")}
-    return moments.join(added, moment).withColumns(columns).drop("events")
+def write_queries(
+    spark: SparkSession, task: StatisticsTask, shards: RDD[UserShard], schedule: Schedule, cut: int
+) -> None:
+    """Bring each item's queries and counts of events together."""
+    count, table = shards.getNumPartitions(), task.inputs.queries
 
+    def send(named: exchange.Named) -> Iterator[exchange.Addressed]:
+        return exchange.scatter(*named, named[1]["item"].to_numpy() % count)
 
-def with_sales_so_far(
-    queries: DataFrame, events: DataFrame, schedule: Schedule, cut: int
-) -> DataFrame:
-    """Add the events of each query's item before the last refresh, and the weeks since the cut."""
-    micros = F.unix_micros("timestamp")
-    period = schedule.last(micros).alias("period")
-    so_far = F.sum("count").over(Window.partitionBy("item_id").orderBy("period")) - F.col("count")
-    counts = (
-        events.groupBy("item_id", period).count().select("item_id", "period", so_far.alias("sales"))
-    )
-    week = F.floor((micros - cut) / (7 * DAY)).alias("week")
-    return queries.select("*", period, week).join(counts, ["item_id", "period"]).drop("period")
+    def joined(arrived: tuple[int, dict[str, pa.Table]]) -> Iterator[pa.Table]:
+        if "queries" in (rows := arrived[1]):
+            yield with_sales_so_far(rows["queries"], rows["counts"], schedule, cut)
+
+    queries = exchange.scan(spark, {"queries": table}, table.SCHEMA.names, count)
+    counts = shards.map(lambda shard: ("counts", event_counts(shard, schedule, cut)))
+    by_item = exchange.shuffle(queries.flatMap(send) + counts.flatMap(send), count)
+    exchange.write(by_item, {task.outputs.queries: joined})

@@ -1,44 +1,61 @@
 """Output tables whose files many workers write, and that one process commits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 
 from thaw_core.io import tables
 from thaw_core.io.storage import StoredPath
 from thaw_core.stages.tables import Table
 
-FILE_BYTES = 2**25
-"""A file is closed once its rows take this much memory."""
+PIECE_BYTES = 2**25
+"""Rows are read and written in pieces that take about this much memory."""
+GROUP_ROWS = 2**16
+"""In a Parquet row group, which is the least that a reader of a range of sorted rows reads."""
 
 
-def write_files(table: Table, batches: Iterable[pa.RecordBatch]) -> list[str]:
+def in_pieces(
+    dataset: ds.Dataset, columns: list[str] | None = None, where: pc.Expression | None = None
+) -> Iterator[pa.Table]:
+    """Read a dataset in order, with little of it in memory."""
+    # Arrow's own scan of a dataset reads ahead however slowly its batches are taken.
+    return _regrouped(
+        batch
+        for file in dataset.get_fragments(where)
+        for group in file.split_by_row_group(where, dataset.schema)
+        for batch in group.to_batches(dataset.schema, columns, where, use_threads=False)
+    )
+
+
+def _regrouped(batches: Iterable[pa.RecordBatch | pa.Table]) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for batch in filter(len, batches):
+        held.append(pa.table(batch))
+        if (size := size + batch.nbytes) >= PIECE_BYTES:
+            yield pa.concat_tables(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_tables(held)
+
+
+def write_files(table: Table, batches: Iterable[pa.RecordBatch | pa.Table]) -> list[str]:
     """Write rows into a table's folder, cast to its types, and return the files' names.
 
     The files are no part of the table until `commit`. Those of a failed attempt never are, and
     VACUUM deletes them.
     """
-    names: list[str] = []
-    held: list[pa.RecordBatch] = []
-
-    def flush() -> None:
-        rows = pa.Table.from_batches(held)
+    names = []
+    for rows in _regrouped(batches):
+        sink, declared = pa.BufferOutputStream(), _declared(table, rows.column_names)
+        pq.write_table(rows.cast(declared), sink, GROUP_ROWS)
         names.append(f"part-{uuid4()}.parquet")
-        file = StoredPath(table.path) / names[-1]
-        file.write_parquet(rows.cast(_declared(table, rows.column_names)))
-        held.clear()
-
-    size = 0
-    for batch in filter(len, batches):
-        held.append(batch)
-        if (size := size + batch.nbytes) >= FILE_BYTES:
-            size = 0
-            flush()
-    if held:
-        flush()
+        (StoredPath(table.path) / names[-1]).write(sink.getvalue())
     return names
 
 
