@@ -12,6 +12,7 @@ from pathlib import Path
 
 import thaw
 from thaw.checkup import Check
+from thaw.erasure.command import Erasure
 from thaw.serving.loading import Model, Recommendation
 from thaw_core.stages.task import Task
 
@@ -65,7 +66,7 @@ def api_page() -> str:
     errors = [each for each in public if inspect.isclass(each) and issubclass(each, Exception)]
     classes = [each for each in public if inspect.isclass(each) and each not in errors]
     blocks = [API_HEADER.rstrip()]
-    for each in [*functions, *classes, Model, Recommendation, Check, *errors]:
+    for each in [*functions, *classes, Model, Recommendation, Erasure, Check, *errors]:
         prefix = "thaw." if each in public else ""
         (node,) = ast.parse(textwrap.dedent(inspect.getsource(each))).body
         blocks += describe(node, prefix + node.name, "##")

@@ -1,6 +1,7 @@
 """The Python API. Each command calls one of these functions, and prints what it returns.
 
-`make docs` builds docs/api.md from the docstrings here.
+`make docs` builds docs/api.md from the docstrings here. Each function imports the code that only
+it needs, so that `status` and `export` start quickly.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,27 +12,23 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from thaw import checkup, exporting
+from thaw import exporting
 from thaw.annotation import REVIEW_PORT, REVIEW_VOTES
-from thaw.annotation import crowd as ground_truth
-from thaw.annotation.reading import JudgmentsFile
 from thaw.config import merge_values, settings_from
-from thaw.console.display import Display
-from thaw.engines import spark
-from thaw.pipelines.backtest import audit_plan, backtest_plan
-from thaw.pipelines.builder import Pin, unpinned
-from thaw.pipelines.similarity import agreement_plan, similar_plan
-from thaw.runtime import inputs, scheduling, session, timings
+from thaw.runtime import failures, inputs, timings
 from thaw.runtime.inputs import Given
 from thaw.runtime.plan import AGREEMENT_REPORT, REPORT, Plan
-from thaw.runtime.workspace import Workspace
-from thaw.serving import commands
-from thaw.synthetic import write_shop
+from thaw.runtime.workspace import KEPT_VERSION, Workspace
+from thaw.serving.health import health as read_health
 from thaw_core.errors import InputError
 from thaw_core.io import tables
 from thaw_core.io.storage import StoredPath
 
 if TYPE_CHECKING:
+    from thaw.checkup import Check
+    from thaw.erasure.command import Erasure
+    from thaw.erasure.user_ids import GivenUsers
+    from thaw.pipelines.builder import Pin
     from thaw.serving.loading import Model
 
 Location = str | Path
@@ -119,10 +116,13 @@ def backtest(
         InputError: If the input, the settings or the machine's set-up is bad, or `out` is in use.
         StageError: If a stage fails, or `out` cannot be written.
     """
-    validated = settings_from(merge_values(config, settings or {}))
-    out = _require_out(out)
-    sources = inputs.describe(interactions, items, validated, out, users=users)
-    return _run_plan(partial(backtest_plan, validated, sources), out, until, quiet)
+    from thaw.pipelines.backtest import backtest_plan
+
+    with failures.recorded(out, "backtest"):
+        validated = settings_from(merge_values(config, settings or {}))
+        out = _require_out(out)
+        sources = inputs.describe(interactions, items, validated, out, users=users)
+        return _run_plan(partial(backtest_plan, validated, sources), out, until, quiet)
 
 
 def stage(out: Location, name: str, *, quiet: bool = False) -> Results:
@@ -144,6 +144,8 @@ def stage(out: Location, name: str, *, quiet: bool = False) -> Results:
             is not done, or this program was not submitted to the stage's engine.
         StageError: If the stage fails.
     """
+    from thaw.runtime import scheduling
+
     if changed := changed_sources(out) if name == "ingest" else None:
         raise InputError(f"{changed[0]} has changed since it was planned: plan the backtest again.")
     return Results(Workspace(out).path.for_users, scheduling.run_stage(out, name, quiet))
@@ -175,6 +177,8 @@ def audit(
         InputError: If the input, the settings or the machine's set-up is bad, or `out` is in use.
         StageError: If a stage fails, or `out` cannot be written.
     """
+    from thaw.pipelines.backtest import audit_plan
+
     validated = settings_from(merge_values(config, settings or {}))
     out = _require_out(out)
     sources = inputs.describe(interactions, items, validated, out)
@@ -218,9 +222,12 @@ def recommend(
         InputError: If the input, the settings or the machine's set-up is bad, or `out` is in use.
         StageError: If a stage fails, or `out` cannot be written.
     """
-    values = merge_values(config, settings or {}, {} if k is None else {"serving.k": k})
-    out = _require_out(out)
-    ran = commands.recommend(interactions, items, users, out, backtest, defaults, values, quiet)
+    from thaw.serving import commands
+
+    with failures.recorded(out, "recommend"):
+        values = merge_values(config, settings or {}, {} if k is None else {"serving.k": k})
+        out = _require_out(out)
+        ran = commands.recommend(interactions, items, users, out, backtest, defaults, values, quiet)
     return Results(Workspace(out).path.for_users, ran)
 
 
@@ -256,10 +263,46 @@ def refresh(
         InputError: If `out` has no model for serving, or for any reason that `backtest` gives.
         StageError: If a stage fails, or `out` cannot be written.
     """
-    values = merge_values(config, settings or {}, {} if k is None else {"serving.k": k})
-    out = _require_out(out)
-    ran = commands.refresh(interactions, items, users, out, values, quiet)
+    from thaw.serving import commands
+
+    with failures.recorded(out, "refresh"):
+        values = merge_values(config, settings or {}, {} if k is None else {"serving.k": k})
+        out = _require_out(out)
+        ran = commands.refresh(interactions, items, users, out, values, quiet)
     return Results(Workspace(out).path.for_users, ran)
+
+
+def forget(
+    out: Location,
+    users: "GivenUsers",
+    *,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> "Erasure":
+    """Remove users from every file of a folder, and publish the others' lists anew.
+
+    It cannot be undone. If it fails or is killed, call it again.
+
+    Args:
+        out: A command's output folder.
+        users: The path of a file with an id on each line or with a `user_id` column; a DataFrame
+            or an Arrow table with that column; or a list of the ids themselves.
+        config: A TOML file of settings, such as `resources`.
+        settings: Values by dotted name, or in nested sections. They override `config`.
+        quiet: Whether to hide the progress on standard error.
+
+    Returns:
+        The ids that were found, and those that were not.
+
+    Raises:
+        InputError: If `users` has no id or has every user, or `out` is in use or not thaw's.
+        StageError: If a stage fails, or `out` cannot be written.
+    """
+    from thaw.erasure import command
+
+    with failures.recorded(out, "forget"):
+        return command.forget(out, users, merge_values(config, settings or {}), quiet)
 
 
 def similar(
@@ -292,6 +335,9 @@ def similar(
         InputError: If the input, the settings or the machine's set-up is bad, or `out` is in use.
         StageError: If a stage fails, or `out` cannot be written.
     """
+    from thaw.annotation.reading import JudgmentsFile
+    from thaw.pipelines.similarity import similar_plan
+
     learned = {} if judgments is None else {"similar.method": "feedback"}
     values = merge_values(config, settings or {}, {} if k is None else {"similar.k": k})
     validated = settings_from(learned | values)
@@ -328,6 +374,9 @@ def agreement(
         InputError: If the input, the settings or the machine's set-up is bad, or `out` is in use.
         StageError: If a stage fails, or `out` cannot be written.
     """
+    from thaw.annotation.reading import JudgmentsFile
+    from thaw.pipelines.similarity import agreement_plan
+
     validated = settings_from(merge_values(config, settings or {}))
     sources = inputs.describe_catalog(items, validated, out)
     make = partial(agreement_plan, validated, sources, JudgmentsFile.at(judgments))
@@ -363,6 +412,8 @@ def crowd(out: Location, to: Location) -> list[Path]:
     Raises:
         InputError: If `out` has no review tasks, or `to` cannot be written.
     """
+    from thaw.annotation import crowd as ground_truth
+
     return ground_truth.write(Workspace.open(out), Path(to).expanduser().resolve())
 
 
@@ -391,8 +442,11 @@ def _require_out(out: Location | None) -> Location:
 
 
 def _run_plan(
-    make: Callable[[Pin], Plan], out: Location, until: str | None, quiet: bool
+    make: Callable[["Pin"], Plan], out: Location, until: str | None, quiet: bool
 ) -> Results:
+    from thaw.pipelines.builder import unpinned
+    from thaw.runtime import session
+
     make(unpinned).until(until)  # refuse before anything is written
     with session.open_session(out, quiet) as work:
         return Results(work.workspace.path.for_users, work.run(work.planned(make, until), until))
@@ -422,6 +476,10 @@ def demo(
         InputError: If the settings or the machine's set-up is bad, or `out` is in use.
         StageError: If a stage fails, or `out` cannot be written.
     """
+    from thaw.console.display import Display
+    from thaw.engines import spark
+    from thaw.synthetic import write_shop
+
     values = DEMO_SETTINGS | merge_values(config, settings or {})
     settings_from(values)  # refuse before anything is written
     spark.java_version()
@@ -486,6 +544,21 @@ def status(out: Location) -> pd.DataFrame:
     return pd.DataFrame(rows.values(), columns=["step", "state", "seconds", "tables"])
 
 
+def health(out: Location) -> dict[str, Any]:
+    """Sum up the published lists and the last failure, as `thaw status --json` does.
+
+    Args:
+        out: A command's output folder.
+
+    Returns:
+        The [documented keys](operations.md#alerting), with values that JSON can hold.
+
+    Raises:
+        InputError: If thaw did not make the folder.
+    """
+    return read_health(Workspace.open(out)).model_dump(mode="json")
+
+
 def changed_sources(out: Location) -> list[str]:
     """Return the input files that have changed since a command in this folder read them."""
     return sorted(
@@ -501,14 +574,21 @@ def _changed_files(plan: Plan) -> list[str]:
     """
     read = () if plan.command in ("recommend", "refresh") else plan.sources.values()
     changed = [source.path for source in read if inputs.has_changed(source)]
-    judged = (JudgmentsFile(**step.params) for step in plan.steps if step.stage == "judgments")
-    return changed + [each.path for each in judged if each.has_changed]
+    for step in plan.steps:
+        if step.stage == "judgments" and step.version != KEPT_VERSION:
+            from thaw.annotation.reading import JudgmentsFile
+
+            judged = JudgmentsFile(**step.params)
+            changed += [judged.path] if judged.has_changed else []
+    return changed
 
 
-def doctor() -> list[checkup.Check]:
+def doctor() -> list["Check"]:
     """Check that this machine can run thaw. No engine is started and nothing is downloaded.
 
     Returns:
         The checks of Java, packages, cached downloads, cores, GPUs, memory and disk.
     """
+    from thaw import checkup
+
     return list(checkup.run_checks(settings_from({})))

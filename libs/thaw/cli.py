@@ -1,5 +1,6 @@
 """The `thaw` command. Each command imports what it needs, so that `--help` is instant."""
 
+import json
 import shlex
 import signal
 import sys
@@ -29,6 +30,10 @@ Items = Annotated[str, typer.Option(metavar="FILE", help="The catalog: item_id, 
 OptionalItems = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="The catalog: item_id, title. By default the log's titles."),
+]
+Users = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="The users: user_id, and the columns that rules match."),
 ]
 Out = Annotated[
     str, typer.Option(metavar="DIR", help="A new folder, or one that thaw made. May be s3://...")
@@ -105,6 +110,7 @@ def backtest(
     interactions: Log,
     out: Out,
     items: OptionalItems = None,
+    users: Users = None,
     until: Until = None,
     config: Config = None,
     sets: Sets = None,
@@ -118,7 +124,9 @@ def backtest(
     from thaw.config import parse_assignments
 
     settings = parse_assignments(sets or [])
-    results = api.backtest(interactions, items, out, until=until, config=config, settings=settings)
+    results = api.backtest(
+        interactions, items, out, users=users, until=until, config=config, settings=settings
+    )
     _print_backtest(results, until, "Backtest")
 
 
@@ -158,6 +166,7 @@ def recommend(
     interactions: Log,
     out: Out,
     items: OptionalItems = None,
+    users: Users = None,
     k: K = None,
     backtest: Annotated[
         str | None,
@@ -180,6 +189,7 @@ def recommend(
             interactions,
             items,
             out,
+            users=users,
             k=k,
             backtest=backtest,
             defaults=defaults,
@@ -196,6 +206,7 @@ def refresh(
     items: Annotated[
         str | None, typer.Option(metavar="FILE", help="The catalog, if it has changed.")
     ] = None,
+    users: Users = None,
     k: K = None,
     config: Config = None,
     sets: Sets = None,
@@ -209,8 +220,28 @@ def refresh(
     from thaw.console import printing
 
     settings = parse_assignments(sets or [])
-    results = api.refresh(interactions, items, out, k=k, config=config, settings=settings)
+    results = api.refresh(
+        interactions, items, out, users=users, k=k, config=config, settings=settings
+    )
     printing.published(results.path)
+
+
+@app.command()
+def forget(
+    folder: Folder,
+    users: Annotated[
+        str, typer.Option(metavar="FILE", help="An id on each line, or a table with user_id.")
+    ],
+    config: Config = None,
+    sets: Sets = None,
+) -> None:
+    """Remove users from every file of a folder. The others are still served."""
+    from thaw import api
+    from thaw.config import parse_assignments
+    from thaw.console import printing
+
+    erasure = api.forget(folder, users, config=config, settings=parse_assignments(sets or []))
+    printing.erasure(erasure)
 
 
 @app.command()
@@ -301,9 +332,18 @@ def export(
 
 
 @app.command()
-def status(folder: Folder) -> None:
+def status(
+    folder: Folder,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Sum up the lists and the last failure, for alerting.")
+    ] = False,
+) -> None:
     """Show what is done, running and stale."""
     from thaw import api
+
+    if as_json:
+        print(json.dumps(api.health(folder), indent=1))
+        return
     from thaw.console import printing
 
     printing.status(api.status(folder))

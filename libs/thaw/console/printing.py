@@ -4,17 +4,22 @@ import shlex
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from thaw.checkup import Check
 from thaw.console.display import duration
 from thaw.reports.phrases import baseline_of, counted, whose
 from thaw.runtime.workspace import Workspace
+from thaw.serving.health import health, scorings
 from thaw_core.io import tables
+
+if TYPE_CHECKING:
+    from thaw.checkup import Check
+    from thaw.erasure.command import Erasure
 
 
 def _print(title: str | None, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -127,9 +132,37 @@ def published(out: str | Path) -> None:
         f"{row['users']:,} users have a list of up to {row['k']} items, from {release.fit.run}. "
         f"{row['new_items']:,} new items take {row['new_share']:.0%} of the slots."
     )
+    for scoring in scorings(workspace, release)[-1:]:
+        print(*map(_scored, scoring.values()), sep="\n")
     print(release.age(datetime.now(UTC)))
-    print(f"The lists are the Delta table {workspace.table('recommendations')}")
+    table = workspace.table("recommendations")
+    print(f"The lists are release {health(workspace).release}, in the Delta table {table}")
     print(f"To save them: thaw export {shlex.quote(str(out))} recommendations --to lists.csv")
+
+
+def _scored(row: dict[str, Any]) -> str:
+    """Describe a row of the `monitoring` table."""
+    text = "The hold-out's previous lists" if row["is_holdout"] else "The previous lists"
+    if row["events"]:
+        text += (
+            f" held {row['hits']:,} of their users' {counted(row['events'], 'new event')}: "
+            f"a hit rate of {row['hit_rate']:.1%}."
+        )
+    else:
+        text += " had no new event to be scored on."
+    return f"{text} {row['changed_share'] or 0:.0%} of the slots have changed."
+
+
+def erasure(result: "Erasure") -> None:
+    given = counted(len(result.found) + len(result.not_found), "id")
+    print(f"Found {len(result.found):,} of {given}. thaw's files in the folder now hold none.")
+    if result.other_files:
+        print(f"Also in the folder, and left as they are: {', '.join(result.other_files)}")
+    if result.found:
+        print(
+            "Remove them from your own files too: events that are given again come back. Trained "
+            "weights change at the next thaw recommend."
+        )
 
 
 def status(steps: pd.DataFrame) -> None:
@@ -140,6 +173,6 @@ def status(steps: pd.DataFrame) -> None:
     _print(None, ["step", "state", "took", "tables"], map(cells, steps.itertuples()))
 
 
-def checks(found: Iterable[Check]) -> None:
+def checks(found: Iterable["Check"]) -> None:
     rows = ([check.name, "ok" if check.ok else "PROBLEM", check.detail] for check in found)
     _print(None, ["check", "state", "detail"], rows)

@@ -24,6 +24,8 @@ from thaw_core.stages.task import Task
 State = Literal["done", "stale", "to do"]
 
 ANSWERS = "answers"
+KEPT_VERSION = 0
+"""The version of a step whose inputs `thaw forget` has deleted. It is done while it has outputs."""
 _FINGERPRINT_SCHEME = 1
 
 
@@ -141,7 +143,7 @@ class Workspace:
             raise InputError(f"No command has started in {self.path}: run thaw backtest first.")
         return plans
 
-    def forget(self, command: Command) -> None:
+    def drop_plan(self, command: Command) -> None:
         self._plan_file(command).remove()
 
     @property
@@ -240,7 +242,8 @@ class Workspace:
             if has_files and current.issuperset(step.inputs.values()):
                 inputs = {name: h for name, table in step.inputs.items() if (h := head(table))}
                 fingerprint = _fingerprint(step, inputs)
-                if all(output and output.fingerprint == fingerprint for output in outputs):
+                is_kept = step.version == KEPT_VERSION
+                if all(each and (is_kept or each.fingerprint == fingerprint) for each in outputs):
                     current.update(step.outputs.values())
                     states.append("done")
                     continue

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from thaw.config import Values
 from thaw.pipelines.builder import Pin, unpinned
 from thaw.pipelines.serving import recommend_plan, refresh_plan
-from thaw.runtime import hub, inputs, session
+from thaw.runtime import failures, hub, inputs, session
 from thaw.runtime.plan import BaseSnapshot, Command, Plan
 from thaw.runtime.workspace import Workspace
 from thaw.serving import inheriting, retention
+from thaw.serving.manifest import ServingModel
 from thaw_core.errors import InputError, StageError
 from thaw_core.io import tables
 from thaw_core.settings.runs import RUNS
@@ -39,12 +40,12 @@ def recommend(
     if fit and are_changes:
         settings = inheriting.for_changes(settings, fit)
     sources = inputs.describe(interactions, items, settings, out, are_changes, users)
-    with session.open_session(out, quiet) as work:
+    with session.open_session(out, quiet) as work, failures.running(work.workspace, "recommend"):
         if changes:
             work.display.say(changes)
         make = partial(recommend_plan, settings, sources, chosen)
         ran = _serve(work, "recommend", make, settings.serving.now)
-        work.workspace.forget("refresh")
+        work.workspace.drop_plan("refresh")
     return ran
 
 
@@ -57,27 +58,31 @@ def refresh(
     quiet: bool,
 ) -> tuple[str, ...]:
     Workspace.open(out).require_release()
-    with session.open_session(out, quiet) as work:
+    with session.open_session(out, quiet) as work, failures.running(work.workspace, "refresh"):
         fit = work.workspace.require_release().fit
         settings = inheriting.for_refresh(given, fit)
         sources = inputs.describe(interactions, items, settings, out, are_changes=True, users=users)
-        if RUNS[fit.run].needs_text_vectors and hub.pinned(fit.embed) != fit.embed:
-            raise InputError(
-                f"The text encoder in {fit.embed.model} has changed since the model was fitted: "
-                "run thaw recommend again."
-            )
+        require_same_encoder(fit)
         make = partial(refresh_plan, settings, sources)
         ran = _serve(work, "refresh", make, settings.serving.now)
-        _forget_failed_refit(work.workspace)
+        _drop_failed_refit(work.workspace)
     return ran
 
 
-def _forget_failed_refit(workspace: Workspace) -> None:
+def require_same_encoder(fit: ServingModel) -> None:
+    if RUNS[fit.run].needs_text_vectors and hub.pinned(fit.embed) != fit.embed:
+        raise InputError(
+            f"The text encoder in {fit.embed.model} has changed since the model was fitted: "
+            "run thaw recommend again."
+        )
+
+
+def _drop_failed_refit(workspace: Workspace) -> None:
     """Delete the plan of a failed `recommend`, which `status` would otherwise show as stale."""
     if plan := workspace.plan("recommend"):
         own = [step for step in plan.steps if step.stage not in ("publish", "monitor", "release")]
         if set(workspace.states(own)) != {"done"}:
-            workspace.forget("recommend")
+            workspace.drop_plan("recommend")
 
 
 def _serve(

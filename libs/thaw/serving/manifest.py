@@ -48,6 +48,9 @@ class Release(BaseModel):
     tables: dict[str, TableRef]
     now: datetime | None = None
     """The present that the user set for this release, if they did."""
+    settings: Settings | None = None
+    """Those of its own command, which in a refresh may differ from the fit's."""
+    published_at: datetime | None = None
 
     @model_validator(mode="after")
     def _without_the_old_default(self) -> Self:

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from thaw.runtime.plan import Command
 from thaw.runtime.workspace import Workspace
 from thaw.serving.manifest import Release, ServingModel
 from thaw.serving.release import keep, publish
@@ -9,7 +10,7 @@ from thaw_core.data.times import as_datetime
 from thaw_core.errors import InputError
 from thaw_core.io import count_rows, profile_rows, tables
 from thaw_core.io.tables import Snapshot
-from thaw_core.settings import PURCHASES, Settings
+from thaw_core.settings import PURCHASES, Resources, Settings
 from thaw_core.stages.specs.serving import FitSettings, ReleaseTask
 from thaw_core.stages.tables import CountsTable
 
@@ -27,13 +28,17 @@ def run(task: ReleaseTask, workspace: Workspace) -> None:
         fit = workspace.require_release().fit
     if before and all(before.tables.get(name) == kept.get(name) for name in ("model", "items")):
         fit = fit.model_copy(update={"fitted_at": before.fit.fitted_at})
+    command: Command = "recommend" if task.params.fit else "refresh"
+    plan = workspace.plan(command)
     release = Release(
         id=task.fingerprint,
-        command="recommend" if task.params.fit else "refresh",
+        command=command,
         fit=fit,
         last_event=last_event,
         tables=kept,
         now=task.params.now,
+        settings=plan.settings.model_copy(update={"resources": Resources()}) if plan else None,
+        published_at=datetime.now(UTC),
     )
     publish(workspace, release)
 

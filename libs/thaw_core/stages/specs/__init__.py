@@ -8,6 +8,7 @@ from thaw_core.stages.specs import replaying
 from thaw_core.stages.specs import evaluating
 from thaw_core.stages.specs import serving
 from thaw_core.stages.specs import monitoring
+from thaw_core.stages.specs import forgetting
 from thaw_core.stages.specs import similarity
 from thaw_core.stages.task import Engine
 from thaw_core.stages.task import Task
@@ -15,6 +16,7 @@ from thaw_core.stages.task import Task
 __all__ = [
     "STAGES",
     "evaluating",
+    "forgetting",
     "monitoring",
     "preparing",
     "ranking",

@@ -1,0 +1,1 @@
+"""`thaw forget`: removing users from every file of an output folder."""
