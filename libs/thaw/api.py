@@ -503,17 +503,21 @@ def export(out: Location, table: str, to: Location) -> Path:
         InputError: If the table is unknown, has not been computed or is stale; or if `to` is a
             URL, has another ending, or lies within the folder's input or tables.
     """
+    workspace = Workspace.open(out)
+    path = _export_path(workspace, to)
+    exporting.write(workspace.current(table), path)
+    return path
+
+
+def _export_path(workspace: Workspace, to: Location) -> Path:
     if "://" in str(to):
         raise InputError("--to cannot be a URL: give a path, and copy the file from there.")
-    workspace, path = Workspace.open(out), Path(to).expanduser().resolve()
-    snapshot = workspace.current(table)
-    protected = [workspace.table("")]
+    path, protected = Path(to).expanduser().resolve(), [workspace.table("")]
     for source in (source for plan in workspace.plans.values() for source in plan.sources.values()):
         protected += [location.text for location in source.stored_paths]
         protected += [file for group in source.groups for file in group.files]
     if any(path.is_relative_to(other) for other in protected):
         raise InputError(f"{to} is part of this folder's input or tables: give --to another path.")
-    exporting.write(snapshot, path)
     return path
 
 

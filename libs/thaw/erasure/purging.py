@@ -6,6 +6,9 @@ Each step leaves a folder that works, and is found again by the next call if it 
 import re
 import shutil
 
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
 from thaw.erasure.inventory import LOG, StoredTable
 from thaw.erasure.user_ids import UserIds
 from thaw.runtime import failures, frames
@@ -19,6 +22,7 @@ from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Settings
 
 _LISTS = "recommendations"
+_OF_SERVING = ("serving/", "refresh/", "forget/", RELEASED)
 _EXAMPLES = re.compile(rb"<h2>Example users</h2>.*?(?=<h2[ >])", re.DOTALL)
 """The report shows three users' histories, without their ids."""
 
@@ -42,7 +46,10 @@ def _doomed(inventory: dict[str, StoredTable], release: Release | None) -> list[
     served = {_LISTS, *(name for name, _ in release.tables.values())} if release else set()
     others = [table for table in inventory.values() if table.name not in served]
     doomed = [table for table in others if table.is_holding or table.has_leftovers]
-    derived = [table for table in others if table.is_derived and doomed]
+    is_in_backtest = any(not table.name.startswith(_OF_SERVING) for table in doomed)
+    derived = [
+        t for t in others if t.is_derived and (is_in_backtest or t.name.startswith(_OF_SERVING))
+    ]
     old = [table for table in others if table.name.startswith(RELEASED)]
     return list({table.name: table for table in [*derived, *old, *doomed]}.values())
 
@@ -95,9 +102,18 @@ def _drop_history(table: StoredPath, files: list[str]) -> None:
     tables.open_table(table.text).create_checkpoint()
     kept, version = set(tables.file_names(snapshot)), f"{LOG}/{snapshot.version:020}."
     kept |= {f"{LOG}/_last_checkpoint", "_thaw_last_write.json"}
+    _drop_tombstones(table / f"{version}checkpoint.parquet", table / LOG / "_last_checkpoint")
     for name in sorted(set(files) - kept):
         if not name.startswith(version):
             (table / name).remove()
+
+
+def _drop_tombstones(checkpoint: StoredPath, hint: StoredPath) -> None:
+    """Spark's record of a removed file repeats its statistics, and so its first and last id."""
+    actions = pq.read_table(checkpoint.key, filesystem=checkpoint.system)
+    if pc.count(pc.struct_field(actions["remove"], "stats")).as_py():
+        hint.remove()  # it has the checkpoint's size, and readers do without it
+        checkpoint.write_parquet(actions.filter(actions["remove"].is_null()))
 
 
 def _delete(table: StoredPath, files: list[str]) -> None:

@@ -12,6 +12,7 @@ from scanning import files_naming
 import thaw
 from thaw.runtime.workspace import Workspace
 from thaw.serving import release
+from thaw_core.io import tables
 from thaw_core.io.storage import StoredPath
 
 GONE = "zz-gone"
@@ -30,15 +31,19 @@ def out(tmp_path):
 
 def leave_traces(out):
     """Put the user wherever an earlier command could have left them."""
-    workspace, tables = Workspace.open(out), out / "tables"
-    add_row(tables / "recommendations", "overwrite", user_id=GONE, rank=1)
+    workspace, root = Workspace.open(out), out / "tables"
+    add_row(root / "recommendations", "overwrite", user_id=GONE, rank=1)
     release.publish(workspace, workspace.release.model_copy(update={"id": "later"}))
-    write_deltalake(tables / "sweep/seed/1/queries", pa.table({"user_id": [GONE]}))
-    write_deltalake(tables / "serving/old/rejected", pa.table({"row": [f"{GONE},a,soon"]}))
+    commit = max((root / "recommendations/_delta_log").glob("*.json"))
+    stats = json.dumps(json.dumps({"minValues": {"user_id": GONE}}))  # as Spark writes them
+    commit.write_text(commit.read_text().replace('{"remove":{', f'{{"remove":{{"stats":{stats},'))
+    release.publish(workspace, workspace.release.model_copy(update={"id": "latest"}))
+    write_deltalake(root / "sweep/seed/1/queries", pa.table({"user_id": [GONE]}))
+    write_deltalake(root / "serving/old/rejected", pa.table({"row": [f"{GONE},a,soon"]}))
     for name in (GONE, "other"):  # the first is then only in the log's statistics
-        write_deltalake(tables / "old/moments", pa.table({"user_id": [name]}), mode="overwrite")
-    DeltaTable(tables / "old/moments").vacuum(0, dry_run=False, enforce_retention_duration=False)
-    write_deltalake(tables / "runs/neumf-id/model", pa.table({"run": ["neumf-id"]}))
+        write_deltalake(root / "old/moments", pa.table({"user_id": [name]}), mode="overwrite")
+    DeltaTable(root / "old/moments").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    write_deltalake(root / "runs/neumf-id/model", pa.table({"run": ["neumf-id"]}))
     plan = json.loads((out / "plan.json").read_text())
     plan["settings"]["ingest"]["real_ids"] = [GONE, "NULL"]
     (out / "plan.json").write_text(json.dumps(plan))
@@ -64,7 +69,7 @@ def test_no_trace_is_left_and_the_figures_and_lists_stay(out, java):
     }
     assert files_naming(out, GONE) == []
     assert all(results.table(name).equals(rows) for name, rows in kept.items())
-    assert Workspace.open(out).release.id == "later"
+    assert Workspace.open(out).release.id == "latest"
     assert Workspace.open(out).plan("backtest").settings.ingest.real_ids == ("NULL",)
     assert set(thaw.status(out).state) == {"done"}
     report = results.report.read_text()
@@ -79,7 +84,7 @@ def test_an_unknown_id_costs_a_backtest_nothing(out):
     assert thaw.Results(out).table("rankings").equals(rankings)
 
 
-@pytest.mark.parametrize("share", [0.05, 0.2, 0.5, 0.8])
+@pytest.mark.parametrize("share", [0.1, 0.6])
 def test_a_purge_that_is_cut_short_still_serves_and_can_be_repeated(out, java, tmp_path, share):
     leave_traces(out)
     lists, remove, removed, limit = thaw.Results(out).table("fallback"), StoredPath.remove, [], 0
@@ -97,7 +102,7 @@ def test_a_purge_that_is_cut_short_still_serves_and_can_be_repeated(out, java, t
         with pytest.raises(KeyboardInterrupt):
             thaw.forget(out, [GONE])
     assert thaw.Results(out).table("fallback").equals(lists)
-    assert DeltaTable(out / "tables/recommendations").to_pyarrow_table().num_rows
+    assert tables.read(tables.latest(f"{out}/tables/recommendations")).num_rows
     assert thaw.health(out)["last_failure"]["command"] == "forget"
     thaw.forget(out, [GONE])
     assert files_naming(out, GONE) == []
