@@ -34,7 +34,8 @@ def purge(workspace: Workspace, inventory: dict[str, StoredTable], users: UserId
         _retire(workspace, plan, {table.name for table in doomed}, users)
     if release:
         _keep_only(workspace, release, users)
-        _drop_history(StoredPath(workspace.table(_LISTS)), inventory[_LISTS].files)
+        if _LISTS in inventory:
+            _drop_history(StoredPath(workspace.table(_LISTS)), inventory[_LISTS].files)
     for table in doomed:
         _delete(StoredPath(workspace.table(table.name)), table.files)
     _drop_loose_files(workspace)
@@ -50,7 +51,7 @@ def _doomed(inventory: dict[str, StoredTable], release: Release | None) -> list[
     derived = [
         t for t in others if t.is_derived and (is_in_backtest or t.name.startswith(_OF_SERVING))
     ]
-    old = [table for table in others if table.name.startswith(RELEASED)]
+    old = [table for table in others if table.name.startswith((RELEASED, "forget/"))]
     return list({table.name: table for table in [*derived, *old, *doomed]}.values())
 
 
@@ -96,8 +97,9 @@ def _keep_only(workspace: Workspace, release: Release, users: UserIds) -> None:
 
 def _drop_history(table: StoredPath, files: list[str]) -> None:
     """Delete a table's old versions while it is being read: their files and their statistics."""
-    snapshot = tables.latest(table.text)
-    assert snapshot and snapshot.version is not None
+    if (snapshot := tables.latest(table.text)) is None:
+        _delete(table, files)
+        return
     tables.settle(table.text)
     tables.open_table(table.text).create_checkpoint()
     kept, version = set(tables.file_names(snapshot)), f"{LOG}/{snapshot.version:020}."
