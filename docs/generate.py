@@ -12,7 +12,7 @@ from pathlib import Path
 
 import thaw
 from thaw.checkup import Check
-from thaw.erasure.command import Erasure
+from thaw.erasure import Erasure
 from thaw.serving.loading import Model, Recommendation
 from thaw_core.stages.task import Task
 

@@ -15,6 +15,7 @@ import pandas as pd
 from thaw import exporting
 from thaw.annotation import REVIEW_PORT, REVIEW_VOTES
 from thaw.config import merge_values, settings_from
+from thaw.erasure import Erasure
 from thaw.runtime import failures, inputs, timings
 from thaw.runtime.inputs import Given
 from thaw.runtime.plan import AGREEMENT_REPORT, REPORT, Plan
@@ -26,7 +27,6 @@ from thaw_core.io.storage import StoredPath
 
 if TYPE_CHECKING:
     from thaw.checkup import Check
-    from thaw.erasure.command import Erasure
     from thaw.erasure.user_ids import GivenUsers
     from thaw.pipelines.builder import Pin
     from thaw.serving.loading import Model
@@ -279,7 +279,7 @@ def forget(
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
-) -> "Erasure":
+) -> Erasure:
     """Remove users from every file of a folder, and publish the others' lists anew.
 
     It cannot be undone. If it fails or is killed, call it again.

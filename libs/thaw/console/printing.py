@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from thaw.console.display import duration
+from thaw.erasure import Erasure
 from thaw.reports.phrases import baseline_of, counted, whose
 from thaw.runtime.workspace import Workspace
 from thaw.serving.health import health, scorings
@@ -19,7 +20,6 @@ from thaw_core.io import tables
 
 if TYPE_CHECKING:
     from thaw.checkup import Check
-    from thaw.erasure.command import Erasure
 
 
 def _print(title: str | None, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -153,7 +153,7 @@ def _scored(row: dict[str, Any]) -> str:
     return f"{text} {row['changed_share'] or 0:.0%} of the slots have changed."
 
 
-def erasure(result: "Erasure") -> None:
+def erasure(result: Erasure) -> None:
     given = counted(len(result.found) + len(result.not_found), "id")
     print(f"Found {len(result.found):,} of {given}. thaw's files in the folder now hold none.")
     if result.other_files:

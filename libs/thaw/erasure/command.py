@@ -1,6 +1,5 @@
 """The command `forget`: publish a release without some users, then delete all else of theirs."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ import pyarrow as pa
 
 from thaw.config import Values, settings_from
 from thaw.engines import spark
+from thaw.erasure import Erasure
 from thaw.erasure.inventory import StoredTable, other_files, take_inventory
 from thaw.erasure.purging import purge
 from thaw.erasure.user_ids import GivenUsers, UserIds
@@ -21,21 +21,6 @@ from thaw.serving import commands, inheriting
 from thaw_core.errors import InputError, StageError
 from thaw_core.io import profile_rows, tables
 from thaw_core.settings import Settings
-
-
-@dataclass(frozen=True)
-class Erasure:
-    """What `forget` found. None of the ids is left in any file that thaw keeps in the folder.
-
-    Attributes:
-        found: The ids that had a row in any table, as they were given.
-        not_found: The other ids.
-        other_files: What else is in the folder, such as your exports. It is left as it is.
-    """
-
-    found: tuple[str, ...]
-    not_found: tuple[str, ...]
-    other_files: tuple[str, ...]
 
 
 def forget(out: str | Path, given: GivenUsers, values: Values, quiet: bool) -> Erasure:

@@ -46,10 +46,9 @@ class StoredTable:
 
 def take_inventory(workspace: Workspace, users: UserIds) -> dict[str, StoredTable]:
     """Search the current rows of every table. Only the column of ids is read, as a stream."""
-    root, files = StoredPath(workspace.table("")), defaultdict(list)
-    listed = root.system.get_file_info(fs.FileSelector(root.key, True, recursive=True))
-    for file in (each for each in listed if each.is_file):
-        *folders, base = PurePosixPath(file.path).relative_to(root.key).parts
+    files = defaultdict(list)
+    for path in files_below(StoredPath(workspace.table(""))):
+        *folders, base = path.split("/")
         # Tables nest. The folders that are a table's own start with an underscore or a dot.
         end = next((n for n, name in enumerate(folders) if name[0] in "_."), len(folders))
         files["/".join(folders[:end])].append("/".join([*folders[end:], base]))
@@ -58,6 +57,14 @@ def take_inventory(workspace: Workspace, users: UserIds) -> dict[str, StoredTabl
     with ThreadPoolExecutor(tables.REQUESTS_AT_ONCE) as pool:
         list(pool.map(lambda table: _inspect(workspace, table, users), found))
     return {table.name: table for table in found}
+
+
+def files_below(folder: StoredPath) -> list[str]:
+    """The paths of all files in a folder and its folders, relative to it."""
+    listed = folder.system.get_file_info(fs.FileSelector(folder.key, True, recursive=True))
+    return [
+        str(PurePosixPath(each.path).relative_to(folder.key)) for each in listed if each.is_file
+    ]
 
 
 def other_files(workspace: Workspace) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import shutil
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from thaw.erasure.inventory import LOG, StoredTable
+from thaw.erasure.inventory import LOG, StoredTable, files_below
 from thaw.erasure.user_ids import UserIds
 from thaw.runtime import failures, frames
 from thaw.runtime.machine import cache_folder
@@ -134,8 +134,8 @@ def _drop_loose_files(workspace: Workspace) -> None:
     """Delete the logs, the scratch, the users' rows that were given from Python, and drafts."""
     for folder in (workspace.scratch, workspace.logs):
         folder.remove_folder()
-        if folder.entries():
-            raise PermissionError(f"{folder} could not be emptied")
+        for name in files_below(folder):  # that passes over errors, and this raises them
+            (folder / name).remove()
     # Where the logs of a folder on S3 are written first.
     shutil.rmtree(cache_folder() / "logs" / digest(workspace.logs.text), ignore_errors=True)
     for entry in (workspace.path / frames.FOLDER).entries():

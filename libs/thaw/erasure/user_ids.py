@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -42,7 +41,7 @@ class UserIds:
     def read(cls, given: GivenUsers, settings: Ingest) -> Self:
         """Raise InputError if a file cannot be read, or there is no id or no column of ids."""
         column = settings.columns.user_id
-        if isinstance(given, str | os.PathLike):
+        if isinstance(given, str | Path):
             name, values = str(given), list(_read_files(StoredPath.of_input(given), column))
         elif isinstance(given, pd.DataFrame | pa.Table):
             name, frame = "The table of users", _as_frame(given)

@@ -1,5 +1,6 @@
 """What the command says before any engine starts."""
 
+import json
 import os
 import re
 import signal
@@ -8,6 +9,8 @@ import sys
 from importlib.metadata import version
 
 import pytest
+from archives import ARCHIVES, unpacked
+from making import stored
 
 from thaw import cli
 from thaw.engines.executor import Executor
@@ -145,3 +148,34 @@ def test_an_output_folder_within_the_input(thaw, files):
     folder = files["items"].parent
     files["interactions"].unlink()
     assert_refused(thaw("similar", "--items", folder, "--out", folder / "out"), "within the input")
+
+
+@pytest.mark.parametrize("command", ["backtest", "recommend"])
+def test_a_missing_users_file(thaw, files, tmp_path, command):
+    flags = [word for kind, path in files.items() for word in (f"--{kind}", path)]
+    result = thaw(command, *flags, "--users", tmp_path / "none.csv", "--out", tmp_path / "out")
+    assert_refused(result, "none.csv does not exist: check the path in --users")
+
+
+def test_a_refused_refresh_shows_in_the_status(thaw, tmp_path):
+    out = unpacked(ARCHIVES[1], tmp_path) / "served"
+    refused = thaw("refresh", "--interactions", tmp_path / "none.csv", "--out", out)
+    failure = json.loads(thaw("status", out, "--json").stdout)["last_failure"]
+    assert (failure["command"], f"thaw: {failure['message']}\n") == ("refresh", refused.stderr)
+
+
+def test_forget_says_how_many_ids_it_found(thaw, tmp_path):
+    out = Workspace.create(tmp_path / "out").path.for_users
+    stored(out / "tables/interactions", {"user_id": ["a", "b"]})
+    (tmp_path / "ids.txt").write_text("a\nc\n")
+    result = thaw("forget", out, "--users", tmp_path / "ids.txt")
+    assert (result.returncode, result.stdout[:17]) == (0, "Found 1 of 2 ids.")
+    assert_refused(thaw("forget", out, "--users", tmp_path / "none.txt"), "does not exist")
+
+
+def test_status_imports_no_model_code(tmp_path):
+    script = "import sys, thaw; thaw.health(sys.argv[1]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, Workspace.create(tmp_path).path.text]
+    imported = set(subprocess.check_output(command, text=True).split())
+    assert "deltalake" in imported
+    assert not imported & {"scipy", "huggingface_hub", "torch"}

@@ -1,59 +1,21 @@
 """`forget` where the published lists do not hold the user, so that no engine is needed."""
 
-import json
 import shutil
 
-import pyarrow as pa
 import pytest
 from archives import ARCHIVES, unpacked
-from deltalake import DeltaTable, write_deltalake
-from scanning import files_naming
+from scanning import GONE, files_naming, leave_traces
 
 import thaw
 from thaw.runtime.workspace import Workspace
-from thaw.serving import release
 from thaw_core.io import tables
 from thaw_core.io.storage import StoredPath
-
-GONE = "zz-gone"
-
-
-def add_row(path, mode="append", **row):
-    schema = pa.schema(DeltaTable(path).schema().to_arrow())
-    write_deltalake(path, pa.Table.from_pylist([row], schema), mode=mode)
 
 
 @pytest.fixture
 def out(tmp_path):
     """A backtest with published lists."""
     return unpacked(ARCHIVES[1], tmp_path) / "backtest"
-
-
-def leave_traces(out):
-    """Put the user wherever an earlier command could have left them."""
-    workspace, root = Workspace.open(out), out / "tables"
-    add_row(root / "recommendations", "overwrite", user_id=GONE, rank=1)
-    release.publish(workspace, workspace.release.model_copy(update={"id": "later"}))
-    commit = max((root / "recommendations/_delta_log").glob("*.json"))
-    stats = json.dumps(json.dumps({"minValues": {"user_id": GONE}}))  # as Spark writes them
-    commit.write_text(commit.read_text().replace('{"remove":{', f'{{"remove":{{"stats":{stats},'))
-    release.publish(workspace, workspace.release.model_copy(update={"id": "latest"}))
-    write_deltalake(root / "sweep/seed/1/queries", pa.table({"user_id": [GONE]}))
-    write_deltalake(root / "serving/old/rejected", pa.table({"row": [f"{GONE},a,soon"]}))
-    for name in (GONE, "other"):  # the first is then only in the log's statistics
-        write_deltalake(root / "old/moments", pa.table({"user_id": [name]}), mode="overwrite")
-    DeltaTable(root / "old/moments").vacuum(0, dry_run=False, enforce_retention_duration=False)
-    write_deltalake(root / "runs/neumf-id/model", pa.table({"run": ["neumf-id"]}))
-    plan = json.loads((out / "plan.json").read_text())
-    plan["settings"]["ingest"]["real_ids"] = [GONE, "NULL"]
-    (out / "plan.json").write_text(json.dumps(plan))
-    loose = ["logs/spark.log", "scratch/a/b", "given/interactions-1.parquet", ".1.draft"]
-    loose += [f"tables/runs/neumf-id/model/_{'0' * 24}/vocabulary.json"]
-    loose += ["tables/rankings/part-killed.parquet", "tables/released/hidden-1/part-1.parquet"]
-    for name in loose:
-        (workspace.path / name).write(GONE)
-    with pytest.raises(thaw.InputError, match=GONE):
-        thaw.refresh(out.parent / f"{GONE}.csv", out=out)
 
 
 def test_no_trace_is_left_and_the_figures_and_lists_stay(out, java):
