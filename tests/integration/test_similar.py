@@ -82,6 +82,7 @@ def test_a_reviews_answers_score_every_method_and_are_not_called_peoples(shop, r
 
 def test_thompson_lists_use_the_tuned_encoder_and_vary(shop):
     more = {"similar.method": "varct", "similar.exploration": "thompson"}
+    more["resources.broadcast_mb"] = 0  # so the vectors are in a file
     lists = shop("similar", k=4, more=more).table("similar").sort_values(["item_id", "rank"])
     assert set(lists.groupby("item_id").similar_id.nunique()) == {4}
     assert (lists.groupby("item_id").score.diff() > 0).sum() > 10  # a greedy list never rises

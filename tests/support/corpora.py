@@ -43,11 +43,11 @@ def word_vectors(titles, width=32):
     return pa.table({"item_id": list(titles)} | {k: to_lists(v) for k, v in columns.items()})
 
 
-def make_corpus(titles=TITLES, unavailable=(), votes=None, vectors=None):
+def make_corpus(titles=TITLES, unavailable=(), votes=None, vectors=None, **more):
     """Return an in-memory corpus. Every method gets `vectors`, by default `word_vectors`."""
     vectors = word_vectors(titles) if vectors is None else vectors
     judgments = merge_votes(votes)[0] if votes else None
-    return ItemCorpus(item_rows(titles, unavailable), 0, lambda *_: vectors, judgments)
+    return ItemCorpus(item_rows(titles, unavailable), 0, lambda *_: vectors, judgments, **more)
 
 
 def make_review_workspace(folder, titles=TITLES, images=None, tasks=12, descriptions=None):

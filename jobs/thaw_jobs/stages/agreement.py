@@ -1,6 +1,7 @@
 """Agreement: score each method against the judgments, and compute the diversity curves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import permutations
 from typing import Any
 
@@ -15,19 +16,22 @@ from thaw_core.similarity.exploring import Explorer
 from thaw_core.similarity.intervals import Interval, IntervalEstimator
 from thaw_core.stages.specs.similarity import AgreementTask
 from thaw_core.store.corpus import read_corpus
+from thaw_jobs.mapping import map_jobs
 
 Row = dict[str, Any]
 Curves = dict[tuple[str, Exploration], list[curves.DiversityPoint]]
 
 
 def run(spark: SparkSession, task: AgreementTask) -> None:
-    corpus, methods, context = read_corpus(task), task.params.methods, spark.sparkContext
+    corpus, methods = read_corpus(task), task.params.methods
     intervals = IntervalEstimator(corpus.choices.sources, corpus.seed)
-    scored = context.parallelize(methods, len(methods)).map(lambda name: score_method(task, name))
-    credits = dict(zip(methods, scored.collect(), strict=True))
     keys = curves.select_curves(methods) if corpus.is_eligible.sum() > 1 else []
-    points = context.parallelize(keys, len(keys) or 1).map(lambda key: compute_curve(task, *key))
-    curve_points = dict(zip(keys, points.collect(), strict=True))
+    # One Spark job, so that no core waits between the two kinds. The curves take longest.
+    jobs: list[Callable[[], Any]] = [partial(compute_curve, task, *key) for key in keys]
+    jobs += [partial(score_method, task, method) for method in methods]
+    results = map_jobs(spark, lambda job: job(), jobs)
+    curve_points = dict(zip(keys, results[: len(keys)], strict=True))
+    credits = dict(zip(methods, results[len(keys) :], strict=True))
     labels = task.inputs.judgments.read(["labelled_by"])["labelled_by"].unique()
     shared_columns = {
         "tasks": len(corpus.choices),

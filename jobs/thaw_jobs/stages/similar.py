@@ -1,50 +1,86 @@
-"""Similar: list each item's K most similar items, exactly or with exploration."""
+"""Similar: list each item's K most similar items, exactly or with exploration.
 
-from collections.abc import Iterable, Iterator
+A Spark task builds the index for itself, and writes the lists of some of the items.
+"""
+
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
+from numpy.typing import NDArray
 from pyspark.sql import SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from thaw_core.data.schemas import SIMILAR
 from thaw_core.ranking.topk import NO_ITEM
+from thaw_core.similarity.corpus import ItemCorpus
 from thaw_core.similarity.diversity import DiversityCalibrator
-from thaw_core.similarity.exploring import default_explorer
-from thaw_core.stages import progress
+from thaw_core.similarity.exploring import Explorer, default_explorer
+from thaw_core.similarity.matrices import BLOCK_ROWS
+from thaw_core.stages import parts, progress
 from thaw_core.stages.specs.similarity import SimilarTask
-from thaw_core.store.corpus import read_corpus
-from thaw_jobs import delta
+from thaw_jobs.mapping import map_jobs, task_count
+
+FEWEST_SOURCES, MOST_SOURCES = 1000, 2**16
+"""For one task."""
+SOURCES_AT_ONCE = 4096
 
 
 def run(spark: SparkSession, task: SimilarTask) -> None:
-    settings, corpus = task.params.similar, read_corpus(task)
-    index = corpus.build_index(settings.method)
-    explorer = default_explorer(settings.method, index, corpus.is_eligible, corpus.seed)
-    if settings.exploration != "greedy" and not explorer.level and corpus.is_eligible.sum() > 1:
-        trial = DiversityCalibrator(replace(explorer, strategy=settings.exploration)).calibrate(
-            settings.diversity
-        )
-        explorer = trial.explorer
+    settings, level = task.params.similar, None
+    if settings.exploration != "greedy" and (found := map_jobs(spark, calibrate, [task])[0]):
+        level, diversity = found
         progress.tell(
             task,
-            f"Exploring by {explorer.strategy} at level {explorer.level:.3g} gives "
-            f"{trial.diversity:.1f} distinct items in ten draws.",
+            f"Exploring by {settings.exploration} at level {level:.3g} gives "
+            f"{diversity:.1f} distinct items in ten draws.",
         )
-    broadcast = spark.sparkContext.broadcast((explorer, corpus.ids, corpus.has_text))
+    items = task.inputs.items.dataset().count_rows()
+    count = task_count(spark, items, MOST_SOURCES, FEWEST_SOURCES)
 
-    def rank_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        explorer, ids, has_text = broadcast.value
-        for batch in batches:
-            sources = batch["id"].to_numpy()
-            sources = sources[has_text[sources]]
-            items = explorer.draw_lists(sources, settings.k)
-            rows, slots = np.nonzero(items != NO_ITEM)
-            scores = explorer.index.score_pairs(sources, items)[rows, slots]
-            columns = [ids.take(sources[rows]), slots + 1, ids.take(items[rows, slots]), scores]
-            yield pa.record_batch(columns, names=SIMILAR.names).cast(SIMILAR)
+    def write_lists(number: int) -> list[str]:
+        corpus, explorer = read_explorer(task)
+        if level is not None:
+            explorer = replace(explorer, strategy=settings.exploration, level=level)
+        sources = np.flatnonzero(corpus.has_text)[number::count]
+        batches = (
+            list_rows(explorer, corpus.ids, sources[start : start + SOURCES_AT_ONCE], settings.k)
+            for start in range(0, len(sources), SOURCES_AT_ONCE)
+        )
+        return parts.write_files(task.outputs.similar, batches)
 
-    rows = spark.range(len(index)).mapInArrow(rank_batches, from_arrow_schema(SIMILAR))
-    delta.write(task.outputs.similar, rows)
-    broadcast.destroy()
+    files = [name for names in map_jobs(spark, write_lists, range(count)) for name in names]
+    parts.commit(task.outputs.similar, files, SIMILAR.names)
+
+
+def read_explorer(task: SimilarTask) -> tuple[ItemCorpus, Explorer]:
+    """Read the corpus, with vectors that are too large for memory in a file, and index it."""
+    inputs, method = task.inputs, task.params.similar.method
+
+    def scan_vectors(name: str, column: str) -> ds.Scanner:
+        vectors, columns = inputs.vectors[name].dataset(), ["item_id", column]
+        return vectors.scanner(columns, batch_size=BLOCK_ROWS, batch_readahead=1)
+
+    judgments = inputs.judgments.read() if inputs.judgments else None
+    most_bytes = task.resources.broadcast_mb * 2**20
+    corpus = ItemCorpus(inputs.items.read(), task.params.seed, scan_vectors, judgments, most_bytes)
+    index = corpus.build_index(method)
+    return corpus, default_explorer(method, index, corpus.is_eligible, corpus.seed)
+
+
+def calibrate(task: SimilarTask) -> tuple[float, float] | None:
+    """The level of exploration and the diversity that it gives, unless there is none to set."""
+    settings, (corpus, explorer) = task.params.similar, read_explorer(task)
+    if explorer.level or corpus.is_eligible.sum() <= 1:
+        return None
+    calibrator = DiversityCalibrator(replace(explorer, strategy=settings.exploration))
+    trial = calibrator.calibrate(settings.diversity)
+    return trial.explorer.level, trial.diversity
+
+
+def list_rows(explorer: Explorer, ids: pa.Array, sources: NDArray, k: int) -> pa.RecordBatch:
+    items = explorer.draw_lists(sources, k)
+    rows, slots = np.nonzero(items != NO_ITEM)
+    scores = explorer.index.score_pairs(sources, items)[rows, slots]
+    columns = [ids.take(sources[rows]), slots + 1, ids.take(items[rows, slots]), scores]
+    return pa.record_batch(columns, names=SIMILAR.names)

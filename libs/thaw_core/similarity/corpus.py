@@ -1,29 +1,38 @@
 """A catalog's texts and vectors, from which each similarity method's index is built."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from thaw_core.data.arrays import vectors_of
+from thaw_core.data.arrays import to_matrix
 from thaw_core.data.catalog import item_texts
 from thaw_core.data.hashing import seed_of
 from thaw_core.errors import InputError
+from thaw_core.features.vectors import unit_length
 from thaw_core.features.words import tfidf, unit_rows
-from thaw_core.models.recommender import unit_length
 from thaw_core.settings.methods import VECTORS
 from thaw_core.similarity import feedback, lexical
 from thaw_core.similarity.choices import Choices
 from thaw_core.similarity.index import HybridIndex, HybridVectors
+from thaw_core.similarity.matrices import blocks_of, map_blocks, zeros
 
 LEXICAL_WEIGHT = 0.7
 """The weight of the word stems' cosine in `default`. The text vectors' cosine has the rest."""
 
 
-VectorLoader = Callable[[str, str], pa.Table]
-"""Takes a name from `VECTORS` and a column, and returns a table of `item_id` and that column."""
+class VectorRows(Protocol):
+    """An Arrow table, or a scanner, which reads one a batch at a time."""
+
+    def to_batches(self) -> Iterable[pa.RecordBatch]: ...
+
+
+VectorLoader = Callable[[str, str], VectorRows]
+"""Takes a name from `VECTORS` and a column, and returns rows of `item_id` and that column."""
 
 
 class ItemCorpus:
@@ -35,6 +44,7 @@ class ItemCorpus:
         load_vectors: Called only for the methods that need vectors, and only for the column they
             need.
         judgments: A judgments table, which `choices` and the `feedback` method need.
+        most_bytes: A matrix of vectors that is larger is kept in a temporary file.
     """
 
     def __init__(
@@ -43,7 +53,9 @@ class ItemCorpus:
         seed: int,
         load_vectors: VectorLoader,
         judgments: pa.Table | None = None,
+        most_bytes: float = math.inf,
     ) -> None:
+        self._most_bytes = most_bytes
         self.seed, self.judgments, self._load_vectors = seed, judgments, load_vectors
         keys = [seed_of(self.seed, name) for name in items["item_id"].to_pylist()]
         self.rows = items.take(pa.array(np.argsort(keys), pa.int64()))
@@ -77,11 +89,11 @@ class ItemCorpus:
             vectors = self._vector_matrix(method, "first")
         elif method == "bert-layernorm":
             first = self._vector_matrix(method, "first")
-            vectors = unit_length(first - first.mean(axis=1, keepdims=True))
+            vectors = map_blocks(lambda rows: _layer_norm(first[rows]), first)
         elif method == "default":
             words = LEXICAL_WEIGHT**0.5 * lexical.leading_stems(self.texts)
-            vectors = (1 - LEXICAL_WEIGHT) ** 0.5 * half_whiten(
-                self._vector_matrix(method, "vector")
+            vectors = half_whiten(
+                self._vector_matrix(method, "vector"), (1 - LEXICAL_WEIGHT) ** 0.5
             )
         elif method != "random":
             vectors = self._vector_matrix(method, "vector")
@@ -94,18 +106,28 @@ class ItemCorpus:
 
     def _vector_matrix(self, method: str, column: str) -> NDArray[np.float64]:
         """Return [items, width] vectors, with zeros for an item that has no text."""
-        rows = self._load_vectors(VECTORS[method], column)
-        matrix = vectors_of(self.ids, rows, column).astype(np.float64)
-        if not np.isfinite(matrix).all():
-            raise InputError(
-                f"The vectors of {method} are not finite, as after tuning that has diverged: "
-                "lower tune.learning_rate, or check the model."
-            )
-        return matrix
+        position = {name: n for n, name in enumerate(self.ids.to_pylist())}
+        matrix = None
+        for batch in filter(len, self._load_vectors(VECTORS[method], column).to_batches()):
+            items = np.array([position.get(name, -1) for name in batch["item_id"].to_pylist()])
+            vectors = to_matrix(batch[column])[items >= 0]
+            if not np.isfinite(vectors).all():
+                raise InputError(
+                    f"The vectors of {method} are not finite, as after tuning that has diverged: "
+                    "lower tune.learning_rate, or check the model."
+                )
+            if matrix is None:
+                matrix = zeros(len(self.ids), vectors.shape[1], self._most_bytes)
+            matrix[items[items >= 0]] = vectors
+        return np.zeros((len(self.ids), 1)) if matrix is None else matrix
 
 
-def half_whiten(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Centre and partly whiten vectors, and return them at unit length.
+def _layer_norm(vectors: NDArray) -> NDArray:
+    return unit_length(vectors - vectors.mean(axis=1, keepdims=True))
+
+
+def half_whiten(vectors: NDArray[np.float64], length: float) -> NDArray[np.float64]:
+    """Centre and partly whiten vectors, and return them at this length.
 
     This damps the directions that the whole catalog shares, such as "is a grocery". The covariance
     is shrunk towards the identity, as if there were one more item for each dimension. So a small
@@ -113,6 +135,12 @@ def half_whiten(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
     """
     has_text, width = vectors.any(axis=1, keepdims=True), vectors.shape[1]
     count = has_text.sum() + width
-    centred = (vectors - vectors.sum(axis=0) / count) * has_text
-    variances, axes = np.linalg.eigh((centred.T @ centred + np.eye(width)) / count)
-    return unit_length(centred @ (axes / variances**0.25))
+    mean = vectors.sum(axis=0) / count
+
+    def centred(rows: slice) -> NDArray:
+        return (vectors[rows] - mean) * has_text[rows]
+
+    products = sum(block.T @ block for block in map(centred, blocks_of(vectors)))
+    variances, axes = np.linalg.eigh((products + np.eye(width)) / count)
+    whitening = axes / variances**0.25
+    return map_blocks(lambda rows: length * unit_length(centred(rows) @ whitening), vectors)

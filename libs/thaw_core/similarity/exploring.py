@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from thaw_core.data.hashing import rehash, seed_of
-from thaw_core.models.recommender import unit_length
-from thaw_core.ranking.topk import NO_ITEM, TILE_SCORES, top_k_of
+from thaw_core.features.vectors import unit_length
+from thaw_core.ranking.topk import NO_ITEM, TopK, merge_top_k, top_k_of
 from thaw_core.settings.methods import Exploration
 from thaw_core.similarity.index import HybridIndex
+from thaw_core.similarity.matrices import map_blocks
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,26 @@ class Explorer:
         in the list yet. A catalog of fewer than k items gives fewer columns.
         """
         all_items = np.arange(len(self.index), dtype=np.int32)
-        items = np.full((len(sources), min(k, len(all_items))), NO_ITEM, np.int32)
-        width = 1 if self.level else items.shape[1]
-        for slot, rows, scores in self._score_tiles(sources, items.shape[1] // width):
-            listed = items[rows, :slot]
-            listed = np.where(listed == NO_ITEM, sources[rows, None], listed)
-            np.put_along_axis(scores, listed, -np.inf, axis=1)
-            items[rows, slot : slot + width] = top_k_of(scores, all_items, width).items
-        return items
+        best = TopK.empty(len(sources), length := min(k, len(all_items)))
+        width = 1 if self.level else length
+        for slot, rows, block, scores in self._score_tiles(sources, length // width):
+            _bar(scores, best.items[rows, :slot] - block.start)
+            slots = rows, slice(slot, slot + width)
+            so_far = TopK(best.items[slots], best.scores[slots])
+            top = merge_top_k(so_far, top_k_of(scores, all_items[block], width))
+            best.items[slots], best.scores[slots] = top.items, top.scores
+        return best.items
 
     def draw_first_slots(self, sources: NDArray, count: int) -> NDArray[np.int64]:
         """Return [sources, count] independent draws of a list's first slot."""
-        items = np.empty((len(sources), count), np.int64)
-        for draw, rows, scores in self._score_tiles(sources, count):
-            items[rows, draw] = scores.argmax(axis=1)
+        items = np.zeros((len(sources), count), np.int64)
+        best = np.full(items.shape, -np.inf)
+        for draw, rows, block, scores in self._score_tiles(sources, count):
+            columns = scores.argmax(axis=1)
+            highest = scores[np.arange(len(scores)), columns]
+            is_better = highest > best[rows, draw]
+            np.copyto(items[rows, draw], block.start + columns, where=is_better)
+            np.copyto(best[rows, draw], highest, where=is_better)
         return items
 
     def draw_scores(self, sources: NDArray, candidates: NDArray, count: int) -> Iterator[NDArray]:
@@ -65,7 +72,7 @@ class Explorer:
             return
         base_scores = self.index.score_pairs(sources, candidates)
         for draw in range(count):
-            perturbed = self._perturb_scores(base_scores, np.arange(len(sources)), draw)
+            perturbed = self._perturb_scores(base_scores, np.arange(len(sources)), 0, draw)
             yield np.where(candidates == NO_ITEM, -np.inf, perturbed)
 
     @property
@@ -77,57 +84,60 @@ class Explorer:
         is_dense = self.index.source.vectors.size > 0 and not self.index.source.words.nnz
         return self.level > 0 and self.strategy != "epsilon" and is_dense
 
-    def _score_tiles(self, sources: NDArray, count: int) -> Iterator[tuple[int, slice, NDArray]]:
-        """Yield (draw, rows of `sources`, scores) in tiles. Each tile's draws come in order."""
-        step = max(1, TILE_SCORES // len(self.index))
-        tiles = [slice(start, start + step) for start in range(0, len(sources), step)]
-        if self._perturbs_vectors:
-            for draw in range(count):
-                index = self._perturb_index(draw)
-                for rows in tiles:
-                    yield (
-                        draw,
-                        rows,
-                        self._mask_ineligible(index.score_all(sources[rows]), sources[rows]),
-                    )
-            return
-        for rows in tiles:
-            base_scores = self.index.score_all(sources[rows])
-            for draw in range(count):
-                perturbed = self._perturb_scores(base_scores, sources[rows], draw)
-                yield draw, rows, self._mask_ineligible(perturbed, sources[rows])
-
-    def _mask_ineligible(self, scores: NDArray, sources: NDArray) -> NDArray:
-        scores[:, ~self.is_eligible] = -np.inf
-        scores[np.arange(len(sources)), sources] = -np.inf
-        return scores
+    def _score_tiles(
+        self, sources: NDArray, count: int
+    ) -> Iterator[tuple[int, slice, slice, NDArray]]:
+        """Yield (draw, rows of `sources`, items, scores). A source's draw ends before its next."""
+        shares_scores = not self._perturbs_vectors and len(self.index.blocks) == 1
+        for draws in [range(count)] if shares_scores else [[draw] for draw in range(count)]:
+            index = self._perturb_index(draws[0]) if self._perturbs_vectors else self.index
+            for rows, block, base_scores in index.score_tiles(sources):
+                for draw in draws:
+                    scores = self._perturb_scores(base_scores, sources[rows], block.start, draw)
+                    scores[:, ~self.is_eligible[block]] = -np.inf
+                    _bar(scores, sources[rows, None] - block.start)
+                    yield draw, rows, block, scores
 
     def _perturb_index(self, draw: int) -> HybridIndex:
         """Return an index in which every item's vector is resampled, on both sides."""
-        vectors = self.index.source.vectors
-        rng = np.random.default_rng(seed_of(self.seed, "vectors", draw))
+        source, rng = self.index.source, np.random.default_rng(seed_of(self.seed, "vectors", draw))
         spreads = self.index.spreads if self.strategy == "thompson" else None
-        noise = rng.standard_normal(vectors.shape, np.float32)
-        noise *= self.level * (vectors.shape[1] ** -0.5 if spreads is None else spreads)
-        lengths = np.sqrt(np.vecdot(vectors, vectors))[:, None]
-        side = replace(self.index.source, vectors=unit_length(vectors + noise * lengths) * lengths)
+
+        def resampled(block: slice) -> NDArray:
+            vectors = source.vectors[block]
+            noise = rng.standard_normal(vectors.shape, np.float32)
+            noise *= self.level * (vectors.shape[1] ** -0.5 if spreads is None else spreads[block])
+            lengths = np.sqrt(np.vecdot(vectors, vectors))[:, None]
+            return unit_length(vectors + noise * lengths) * lengths
+
+        side = replace(source, vectors=map_blocks(resampled, source.vectors))
         return HybridIndex(side, side)
 
-    def _perturb_scores(self, scores: NDArray, keys: NDArray, draw: int) -> NDArray:
-        """Return a copy of the scores with Gaussian noise, or with epsilon of the rows random."""
-        if not self.level:
+    def _perturb_scores(self, scores: NDArray, keys: NDArray, start: int, draw: int) -> NDArray:
+        """Return a copy of the scores with Gaussian noise, or with epsilon of the rows random.
+
+        `keys` number the rows, and `start` is the number of the first column.
+        """
+        if not self.level or self._perturbs_vectors:
             return scores.copy()
+        columns = np.arange(start, start + scores.shape[1])
         if self.strategy != "epsilon":
-            noise = ndtri(self._uniform(keys, scores.shape[1], draw))
+            noise = ndtri(self._uniform(keys, columns, draw))
             return (scores + self.level * noise).astype(np.float32)
-        explores, scores = self._uniform(keys, 1, "whether", draw)[:, 0] < self.level, scores.copy()
-        scores[explores] = self._uniform(keys[explores], scores.shape[1], draw)
+        explores, scores = self._uniform(keys, 0, "whether", draw)[:, 0] < self.level, scores.copy()
+        scores[explores] = self._uniform(keys[explores], columns, draw)
         return scores
 
-    def _uniform(self, keys: NDArray, width: int, *salt: object) -> NDArray[np.float64]:
-        """Return [keys, width] hashed uniform numbers, strictly between 0 and 1."""
-        cells = (keys.astype(np.int64)[:, None] << 32) + np.arange(width)
+    def _uniform(self, keys: NDArray, columns: NDArray | int, *salt: object) -> NDArray[np.float64]:
+        """Return [keys, columns] hashed uniform numbers, strictly between 0 and 1."""
+        cells = (keys.astype(np.int64)[:, None] << 32) + columns
         return ((rehash(cells, self.seed, *salt) >> 11) + 0.5) / 2**52
+
+
+def _bar(scores: NDArray, columns: NDArray) -> None:
+    """Set each row's own columns to minus infinity, as far as they lie within the scores."""
+    rows, places = np.nonzero((columns >= 0) & (columns < scores.shape[1]))
+    scores[rows, columns[rows, places]] = -np.inf
 
 
 def default_explorer(method: str, index: HybridIndex, is_eligible: NDArray, seed: int) -> Explorer:

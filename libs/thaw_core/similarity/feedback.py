@@ -18,6 +18,7 @@ from thaw_core.data.hashing import rehash
 from thaw_core.ranking.topk import NO_ITEM
 from thaw_core.similarity.choices import Choices
 from thaw_core.similarity.index import HybridIndex, HybridVectors
+from thaw_core.similarity.matrices import map_blocks
 
 FOLDS = 5
 STRENGTHS = (100.0, 10.0, 1.0, 0.1)
@@ -46,10 +47,11 @@ class _Examples:
     def of(cls, index: HybridIndex, choices: Choices) -> Self:
         choices, side = choices.take(choices.chosen.sum(axis=1) > 0), index.source
         left = np.repeat(choices.sources, choices.candidates.shape[1])
-        right, vectors = choices.candidates.ravel(), side.vectors.astype(np.float32)
+        right = choices.candidates.ravel()
+        products = np.multiply(side.vectors[left], side.vectors[right], dtype=np.float32)
         words = sparse.hstack([side.words[left] * side.words[right], side.words[right]], "csr")
         base_scores = index.score_pairs(choices.sources, choices.candidates.clip(0))
-        return cls(choices, base_scores.ravel(), vectors[left] * vectors[right], words)
+        return cls(choices, base_scores.ravel(), products, words)
 
     def loss(self, weights: NDArray) -> tuple[float, NDArray]:
         """Return the negative log-likelihood of the choices, and its gradient."""
@@ -102,12 +104,19 @@ def fine_tune(index: HybridIndex, choices: Choices) -> HybridIndex:
     edges = np.cumsum([1, side.vectors.shape[1], side.words.shape[1]])
     scale_change, dimensions, stems, biases = np.split(weights, edges)
     scale, size = _INITIAL_SCALE + scale_change, len(index)
+
+    def extended(factors: NDArray | float, last: NDArray) -> NDArray:
+        """The vectors times the factors, with one more column."""
+        return map_blocks(
+            lambda rows: np.c_[side.vectors[rows] * factors, last[rows]], side.vectors
+        )
+
     return HybridIndex(
-        HybridVectors.of(size, side.words, np.column_stack([side.vectors, np.ones(size)])),
+        HybridVectors.of(size, side.words, extended(1.0, np.ones(size))),
         HybridVectors.of(
             size,
             side.words @ sparse.diags_array(scale + stems),
-            np.column_stack([side.vectors * (scale + dimensions), side.words @ biases]),
+            extended(scale + dimensions, side.words @ biases),
         ),
     )
 

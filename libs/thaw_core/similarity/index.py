@@ -1,5 +1,6 @@
 """The index behind every method: a score is a sparse dot product plus a dense dot product."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from thaw_core.ranking.topk import NO_ITEM
+from thaw_core.ranking.topk import NO_ITEM, TILE_SCORES
+from thaw_core.similarity.matrices import blocks_of
 
 _PAIRS_AT_ONCE = 2048
+_COMMON_WORDS = 64
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,28 @@ class HybridVectors:
     ) -> Self:
         return cls(
             sparse.csr_array((size, 0) if words is None else words),
-            np.empty((size, 0)) if vectors is None else np.asarray(vectors, np.float64),
+            np.empty((size, 0)) if vectors is None else np.asanyarray(vectors, np.float64),
         )
+
+
+class _InvertedIndex:
+    """Some candidates' word weights, by word.
+
+    The commonest words make nearly all the matches, so their weights are multiplied as a dense
+    matrix, which is many times faster.
+    """
+
+    def __init__(self, words: sparse.csr_array) -> None:
+        by_word = words.T.tocsr()
+        order = np.argsort(-np.diff(by_word.indptr), kind="stable")
+        self.common, self.rare = order[:_COMMON_WORDS], np.sort(order[_COMMON_WORDS:])
+        self.of_common, self.of_rare = by_word[self.common].toarray(), by_word[self.rare]
+
+    def add_scores(self, words: sparse.csr_array, scores: NDArray) -> None:
+        """Add each source's word matches to its row of the scores."""
+        scores += words[:, self.common].toarray() @ self.of_common
+        matches = (words[:, self.rare] @ self.of_rare).tocoo()
+        scores[matches.coords] += matches.data
 
 
 @dataclass(frozen=True)
@@ -45,16 +68,25 @@ class HybridIndex:
     def __len__(self) -> int:
         return len(self.source.vectors)
 
-    @cached_property
-    def _items_by_word(self) -> sparse.csr_array:
-        return self.candidate.words.T.tocsr()
+    @property
+    def blocks(self) -> list[slice]:
+        """The candidates that are scored at once."""
+        return blocks_of(self.candidate.vectors)
 
-    def score_all(self, sources: NDArray) -> NDArray[np.float32]:
-        """Return [sources, items] scores against the whole catalog."""
-        scores = self.source.vectors[sources] @ self.candidate.vectors.T
-        if self.source.words.nnz:
-            scores += (self.source.words[sources] @ self._items_by_word).toarray()
-        return scores.astype(np.float32)
+    @cached_property
+    def _inverted(self) -> list[_InvertedIndex]:
+        return [_InvertedIndex(self.candidate.words[block]) for block in self.blocks]
+
+    def score_tiles(self, sources: NDArray) -> Iterator[tuple[slice, slice, NDArray[np.float32]]]:
+        """Score sources against the whole catalog. Yield rows of `sources`, items, and scores."""
+        for number, block in enumerate(self.blocks):
+            vectors = self.candidate.vectors[block]
+            step = max(1, TILE_SCORES // len(vectors))
+            for rows in (slice(start, start + step) for start in range(0, len(sources), step)):
+                scores = self.source.vectors[sources[rows]] @ vectors.T
+                if self.source.words.nnz:
+                    self._inverted[number].add_scores(self.source.words[sources[rows]], scores)
+                yield rows, block, scores.astype(np.float32)
 
     def score_pairs(self, sources: NDArray, candidates: NDArray) -> NDArray[np.float32]:
         """Score each source against its own row of candidates. NO_ITEM scores -inf."""

@@ -1,6 +1,7 @@
 """Sparse word weights for the lexical methods."""
 
 import re
+from functools import cache
 
 import numpy as np
 from scipy import sparse
@@ -35,7 +36,8 @@ def leading_stems(texts: list[str]) -> sparse.csr_array:
     A text's first words usually say what the item is. A stem is a word's first five letters, which
     matches "cookie" with "cookies" without knowing the language.
     """
-    stems = [" ".join(stem for word in words(text) for stem in _stems(word)) for text in texts]
+    stems_of = cache(lambda word: " ".join(_stems(word)))
+    stems = [" ".join(map(stems_of, words(text))) for text in texts]
     weights, _ = word_counts(stems, least_texts=1, half_life=HALF_LIFE_WORDS)
     weights.data = np.sqrt(weights.data) * idf(weights, texts)[weights.indices]
     return unit_rows(weights)

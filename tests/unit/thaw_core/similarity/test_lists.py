@@ -10,18 +10,23 @@ from corpora import TITLES, make_corpus
 
 from thaw_core.ranking.topk import NO_ITEM
 from thaw_core.settings.methods import Method
-from thaw_core.similarity import exploring, lexical
+from thaw_core.similarity import index, lexical, matrices
 from thaw_core.similarity.diversity import DiversityCalibrator
 from thaw_core.similarity.exploring import Explorer, default_explorer
+from thaw_core.similarity.votes import Vote
 
 SCORED = [method for method in get_args(Method) if method not in ("random", "feedback")]
 VARIED = [("ct", "epsilon"), ("ct", "noise"), ("varct", "thompson"), ("default", "noise")]
 
 
+def corpus_with_twins(**options):
+    titles = TITLES | {"twin": "tent mini", "gone": "tent mini", "blank": None}
+    return make_corpus(titles, unavailable=["gone"], **options)
+
+
 @pytest.fixture(scope="module")
 def corpus():
-    titles = TITLES | {"twin": "tent mini", "gone": "tent mini", "blank": None}
-    return make_corpus(titles, unavailable=["gone"])
+    return corpus_with_twins()
 
 
 def make_explorer(corpus, method, strategy="greedy", level=0.0):
@@ -46,7 +51,8 @@ def test_twins_are_each_others_neighbour_and_not_their_own(corpus, method):
 
 @pytest.mark.parametrize("method", SCORED)
 def test_lists_are_those_of_sorting_every_pairs_score(corpus, method, monkeypatch):
-    monkeypatch.setattr(exploring, "TILE_SCORES", 150)
+    monkeypatch.setattr(index, "TILE_SCORES", 150)
+    monkeypatch.setattr(index, "_COMMON_WORDS", 5)
     everything = np.arange(len(corpus.ids))
     scores = corpus.build_index(method).score_pairs(
         everything, np.tile(everything, (len(everything), 1))
@@ -96,8 +102,26 @@ def test_varied_lists_repeat_no_item_and_depend_on_the_seed_alone(
         assert corpus.is_eligible[row].all()
     assert (lists != make_explorer(corpus, method).draw_lists(everything, 12)).any()
     assert (lists != replace(varied, seed=1).draw_lists(everything, 12)).any()
-    monkeypatch.setattr(exploring, "TILE_SCORES", 100)
+    monkeypatch.setattr(index, "TILE_SCORES", 100)
     assert (varied.draw_lists(everything[::-3], 12) == lists[::-3]).all()
+
+
+@pytest.mark.parametrize(
+    ("method", "strategy"),
+    [*VARIED, *((method, "greedy") for method in ("default", "feedback", "bert-layernorm"))],
+)
+def test_vectors_in_a_file_give_the_same_lists_block_by_block(method, strategy, monkeypatch):
+    monkeypatch.setattr(matrices, "BLOCK_ROWS", 11)
+    votes = [Vote(name, ("tent-mini", "candle-large"), "tent-mini") for name in list(TITLES)[:5]]
+    corpora = corpus_with_twins(votes=votes), corpus_with_twins(votes=votes, most_bytes=0)
+    level, sources = 0.8 * (strategy != "greedy"), np.flatnonzero(corpora[0].has_text)
+    whole, blocks = (make_explorer(each, method, strategy, level) for each in corpora)
+    assert (len(whole.index.blocks), len(blocks.index.blocks)) == (1, 5)
+    lists = whole.draw_lists(sources, 70 if strategy == "greedy" else 12)
+    assert (blocks.draw_lists(sources, lists.shape[1]) == lists).all()
+    assert (blocks.draw_first_slots(sources, 3) == whole.draw_first_slots(sources, 3)).all()
+    scores = [each.index.score_pairs(sources, lists) for each in (whole, blocks)]
+    assert (scores[0] == scores[1]).all()
 
 
 def test_epsilon_is_the_share_of_slots_that_go_to_chance(corpus):
