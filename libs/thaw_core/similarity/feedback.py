@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from threadpoolctl import threadpool_limits
 
 from thaw_core.data.hashing import rehash
 from thaw_core.ranking.topk import NO_ITEM
@@ -83,7 +84,9 @@ class _Examples:
             return value + scaled @ scaled / 2, gradient * unit + scaled
 
         start, options = np.zeros(len(unit)), {"maxiter": 40, "ftol": 1e-7}
-        return minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x * unit
+        with threadpool_limits(1):  # NumPy's and SciPy's threads would spin in each other's way
+            found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
+        return found.x * unit
 
 
 def fine_tune(index: HybridIndex, choices: Choices) -> HybridIndex:
