@@ -19,6 +19,7 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 
+from fake_cuda import synchronising_calls
 from random_models import save_encoder, save_judge
 from toy import toy_config, toy_data, toy_tables
 
@@ -33,8 +34,8 @@ from thaw_core.training.validation import Validation
 
 CUDA = "cuda:0"
 DISTILBERT = {"vocab_size": 30522}
-SMOLLM3 = {"vocab_size": 128256}
-"""The other sizes of both are the defaults of their configuration classes."""
+SMOLLM3 = {"vocab_size": 128256, "num_hidden_layers": 4}
+"""Four of its 36 layers. The other sizes of both are the defaults of their configurations."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,14 @@ def training(tables: dict, run: str, train: dict, device: str, precision: str) -
     validation = Validation.sample(selection.data.validation, catalog)
 
     def result() -> str:
-        return f"NDCG {validation.ndcg(selection.recommender(trainer), selection.run.blended):.3f}"
+        ndcg = validation.ndcg(selection.recommender(trainer), selection.run.blended)
+        if device == "cpu":
+            return f"NDCG {ndcg:.3f}"
+        losses = next(selection.objective.epoch_losses(trainer.model.train(), 0, 0.1))
+        with synchronising_calls() as calls:
+            trainer.step(next(losses))
+        places = "".join(f" {place}" for place in calls)
+        return f"{len(calls)} synchronising calls in a step{places}, NDCG {ndcg:.3f}"
 
     return Work(lambda n: trainer.fit(n + 1), int(catalog.column("events").sum()), result)
 
@@ -122,7 +130,7 @@ def measure(
     for method in ("ct", "varct"):
         start = partial(tuning, tables, encoder, method)
         variants = {"CPU": partial(start, "cpu"), "GPU": partial(start, CUDA)}
-        yield from compare(f"tune {method}", "texts", 8, variants)
+        yield from compare(f"tune {method}", "texts", 4, variants)
     half = "bfloat16" if has_bfloat16(CUDA) else "float16"
     start = partial(judging, save_judge(folder / "judge", dtype=torch.bfloat16, **judge_sizes))
     variants = {"CPU": partial(start, "cpu", "float32"), f"GPU, {half}": partial(start, CUDA, half)}

@@ -1,9 +1,12 @@
 """The rules of CUDA that the fake device imitates. On a real one, this checks the imitation."""
 
+import numpy as np
 import pytest
 import torch
+from fake_cuda import synchronising_calls
 
 from thaw_core.hardware.devices import find_gpus
+from thaw_core.hardware.transfers import upload
 
 
 @pytest.mark.parametrize(
@@ -28,6 +31,15 @@ def test_numpy_needs_a_copy_on_the_host(cuda):
         there.numpy()
     assert there.cpu().numpy().tolist() == [4, 0]
     assert there.device == torch.device(cuda)
+
+
+def test_a_plain_copy_waits_for_the_device_and_an_upload_does_not(cuda):
+    with synchronising_calls() as by_upload:
+        there = upload(np.arange(3), cuda)
+    with synchronising_calls() as by_copies:
+        torch.tensor(np.arange(3), device=cuda)
+        here = there.cpu()
+    assert (len(by_upload), len(by_copies), here.tolist()) == (0, 2, [0, 1, 2])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no real GPU")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from fake_cuda import fake_cuda
+from fake_cuda import fake_cuda, synchronising_calls
 from making import outputs_of
 from toy import TABLES, toy_config, toy_data, training_task
 
@@ -39,6 +39,17 @@ def test_a_step_has_the_gradient_of_the_cpu(cuda, run, negatives):
     )
     assert expected.norm() > 0
     assert (found - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.parametrize("run", ["sasrec-content", "neumf-aug", "default"])
+def test_a_step_never_waits_for_the_device(cuda, run):
+    selection = ModelSelection(toy_data(run), toy_config(run), DistributedContext(device=cuda))
+    trainer = selection.new_trainer(1)
+    losses = next(selection.objective.epoch_losses(trainer.model, 0, preference_weight=1))
+    trainer.step(next(losses))
+    with synchronising_calls() as calls:
+        trainer.step(next(losses))
+    assert calls == []
 
 
 @pytest.mark.parametrize("run", ["sasrec-aug", "neumf-aug", "default"])

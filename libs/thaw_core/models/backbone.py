@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from thaw_core.hardware.transfers import upload
 from thaw_core.models.items import ItemEncoder
 from thaw_core.settings import Train
 
@@ -34,7 +34,7 @@ class BaseBackbone(nn.Module, ABC):
 
     @abstractmethod
     def states(
-        self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]
+        self, users: NDArray[np.int64], history: Tensor, lengths: NDArray[np.int64]
     ) -> tuple[Tensor, Tensor]:
         """Encode a batch of histories.
 
@@ -64,10 +64,12 @@ class BaseBackbone(nn.Module, ABC):
         """What `thaw_core.ranking.scorers` needs to compute `scores` without torch."""
         return {}
 
-    def queries(self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]) -> Tensor:
+    def queries(
+        self, users: NDArray[np.int64], history: Tensor, lengths: NDArray[np.int64]
+    ) -> Tensor:
         """The query vector at the end of each history: [B, d]."""
         states, state_rows = self.states(users, history, lengths)
-        return states[state_rows[self.tensor(np.cumsum(lengths) - 1)]]
+        return states.index_select(0, state_rows[self.tensor(np.cumsum(lengths) - 1)])
 
     def query(self, history: Tensor) -> Tensor:
         """The query vector of one history, from [T, width] to [d], for export to ONNX.
@@ -77,5 +79,5 @@ class BaseBackbone(nn.Module, ABC):
         raise NotImplementedError
 
     def tensor(self, values: NDArray) -> Tensor:
-        """Copy an array to this model's device."""
-        return torch.tensor(values, device=next(self.parameters()).device)
+        """Copy an array to this model's device, without waiting for the device."""
+        return upload(values, next(self.parameters()).device)

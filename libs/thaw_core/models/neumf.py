@@ -40,7 +40,7 @@ class NeuMF(BaseBackbone):
         nn.init.zeros_(self.second.bias)
 
     def states(
-        self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]
+        self, users: NDArray[np.int64], history: Tensor, lengths: NDArray[np.int64]
     ) -> tuple[Tensor, Tensor]:
         product, mlp = self.dropout(self.lookup(self.users, users)).chunk(2, dim=1)
         states = torch.cat([product * self.product, self.first_of_user(mlp)], dim=1)

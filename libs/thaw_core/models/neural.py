@@ -14,7 +14,13 @@ from thaw_core.data.catalog import Catalog
 from thaw_core.data.ragged import Ragged
 from thaw_core.models.backbone import BaseBackbone
 from thaw_core.models.dataset import TrainingData
-from thaw_core.models.items import IdItemEncoder, ItemEncoder, TextItemEncoder, WordItemEncoder
+from thaw_core.models.items import (
+    ITEMS_PER_BLOCK,
+    IdItemEncoder,
+    ItemEncoder,
+    TextItemEncoder,
+    WordItemEncoder,
+)
 from thaw_core.models.metadata import ModelConfig
 from thaw_core.models.recommender import ModelState, Popular, Recommender, latest_events
 from thaw_core.models.registry import backbone_class, model_class
@@ -33,14 +39,24 @@ class Vocabulary(BaseModel):
 
 
 def new_backbone(
-    run: Run, catalog: Catalog, vocabulary: Vocabulary, max_history: int, settings: Train
+    run: Run,
+    catalog: Catalog,
+    vocabulary: Vocabulary,
+    max_history: int,
+    settings: Train,
+    is_fitted: bool = False,
 ) -> BaseBackbone:
-    """Build a run's backbone, with initial weights from torch's global random generator."""
+    """Build a run's backbone, with initial weights from torch's global random generator.
+
+    `is_fitted` says that stored weights will be loaded, which saves initialising from the catalog.
+    """
     if settings.dropout is None:
         settings = settings.model_copy(update={"dropout": run.dropout})
     items: ItemEncoder
     if run.items == "text":
-        items = TextItemEncoder(catalog, vocabulary.items, settings.width, settings.max_shift)
+        items = TextItemEncoder(
+            catalog, vocabulary.items, settings.width, settings.max_shift, is_fitted
+        )
     elif run.items == "words":
         items = WordItemEncoder(catalog, vocabulary.words, settings.width)
     else:
@@ -87,20 +103,29 @@ class NeuralRecommender(Recommender):
         """
         run = RUNS[config.run]
         vocabulary = Vocabulary.model_validate_json(state.documents["vocabulary"])
-        backbone = new_backbone(run, catalog, vocabulary, config.max_history, config.settings)
+        backbone = new_backbone(
+            run, catalog, vocabulary, config.max_history, config.settings, is_fitted=True
+        )
         backbone.load_state_dict({name: torch.from_numpy(x) for name, x in state.arrays.items()})
         return cls(backbone.double().to(device), vocabulary, catalog)
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return next(self.backbone.parameters()).dtype
 
     @cached_property
     @torch.no_grad()
     def _items(self) -> Tensor:
         """Rounded to float32, as they are stored, so that `thaw.load` encodes the same history."""
-        vectors = self.backbone.items(self.backbone.tensor(np.arange(len(self.catalog))))
-        return vectors.float().to(vectors.dtype)
+        items = np.arange(len(self.catalog))
+        blocks = np.array_split(items, len(items) // ITEMS_PER_BLOCK + 1)
+        return torch.cat([self.backbone.items(block).float() for block in blocks])
 
     @torch.no_grad()
     def item_vectors(self) -> NDArray:
-        vectors = self.backbone.targets(self._items).cpu().numpy()
+        model, blocks = self.backbone, self._items.split(ITEMS_PER_BLOCK)
+        targets = [model.targets(block.to(self._dtype)).float().cpu() for block in blocks]
+        vectors = torch.cat(targets).numpy()
         if self.backbone.reads_history:
             return vectors
         return np.hstack([Popular(self.catalog).item_vectors(), vectors])
@@ -113,8 +138,8 @@ class NeuralRecommender(Recommender):
         for start in range(0, len(users), _QUERIES_PER_BATCH):
             rows = np.arange(start, min(start + _QUERIES_PER_BATCH, len(users)))
             batch = histories.take(rows)
-            history = self._items[model.tensor(batch.values)]
-            batches.append(model.queries(model.tensor(known[rows].clip(0)), history, batch.lengths))
+            history = self._items[model.tensor(batch.values)].to(self._dtype)
+            batches.append(model.queries(known[rows].clip(0), history, batch.lengths))
         vectors = torch.cat(batches).cpu().numpy()
         if model.reads_history:
             return vectors

@@ -38,7 +38,7 @@ class SASRec(BaseBackbone):
         self.norm = nn.LayerNorm(width)
 
     def states(
-        self, users: Tensor, history: Tensor, lengths: NDArray[np.int64]
+        self, users: NDArray[np.int64], history: Tensor, lengths: NDArray[np.int64]
     ) -> tuple[Tensor, Tensor]:
         events = Ragged.of(np.arange(len(history)), lengths)
         per_history = _LengthBuckets(events, self.tensor).apply
@@ -84,7 +84,9 @@ class SASRec(BaseBackbone):
 def _decayed_sums(history: Tensor) -> Tensor:
     """For each event of [B, L, d] histories, the decayed sum of the vectors up to it."""
     steps = torch.arange(history.shape[1], device=history.device)
-    return (DECAY ** (steps[:, None] - steps).clamp(min=0).to(history.dtype)).tril() @ history
+    return (
+        torch.pow(DECAY, (steps[:, None] - steps).clamp(min=0).to(history.dtype)).tril() @ history
+    )
 
 
 class _LengthBuckets:

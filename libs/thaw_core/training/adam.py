@@ -77,7 +77,7 @@ class LazyAdam(torch.optim.Adam):
         denominator = square.sqrt().add_(EPSILON * scale)
         weights.addcdiv_(mean, denominator, value=-self.rate * scale / (1 - BETA1**step))
         self._store(table, rows, weights, mean, square)
-        self.last_step[table][rows] = step
+        self.last_step[table].index_fill_(0, rows, step)
 
     def _caught_up(self, table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """These rows' weights and moments as dense Adam would have them now."""
@@ -85,7 +85,7 @@ class LazyAdam(torch.optim.Adam):
         last = self.last_step[table][rows, None]
         weights = table.index_select(0, rows).add_(self._momentum_updates(mean, square, last))
         idle = self.steps - last
-        return weights, mean.mul_(BETA1**idle), square.mul_(BETA2**idle)
+        return weights, mean.mul_(torch.pow(BETA1, idle)), square.mul_(torch.pow(BETA2, idle))
 
     @torch.no_grad()
     def _pending_update(self, table: Tensor, rows: Tensor) -> Tensor:
@@ -100,11 +100,11 @@ class LazyAdam(torch.optim.Adam):
     def _momentum_updates(self, mean: Tensor, square: Tensor, last: Tensor) -> Tensor:
         """The sum of the momentum-only updates from step `last` until now."""
         remaining = (
-            _DECAY ** (self.steps - last).double()
+            torch.pow(_DECAY, (self.steps - last).double())
             * self.tail_sums[min(self.steps, _BIAS_CORRECTION_STEPS)]
         )
         series = self.tail_sums[last.clamp(max=_BIAS_CORRECTION_STEPS)] - remaining
-        denominator = square.sqrt().add_(EPSILON * (1 - BETA2 ** (last + 1)).sqrt())
+        denominator = square.sqrt().add_(EPSILON * (1 - torch.pow(BETA2, last + 1)).sqrt())
         return torch.div(mean, denominator, out=denominator).mul_(
             -self.rate * series.to(mean.dtype)
         )

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from thaw_core.hardware.transfers import upload
 from thaw_core.models.lookup import sparse_lookups
 
 
@@ -26,7 +27,9 @@ class DistributedContext:
 
     def totals(self, values: NDArray) -> NDArray:
         """Sum an array over the workers."""
-        tensor = torch.tensor(values, device=self.device)
+        if self.world_size == 1:
+            return values
+        tensor = upload(values, self.device)
         self.all_reduce(tensor)
         return tensor.cpu().numpy()
 
@@ -51,24 +54,24 @@ class DistributedContext:
                 if parameter.grad is None:
                     parameter.grad = torch.zeros_like(parameter)
                 dense.append(parameter.grad)
-            elif self.world_size > 1:
-                parameter.grad = self._summed_rows(parameter)
+            else:
+                parameter.grad = self._summed_rows(parameter, sparse[parameter].pop_rows())
         if self.world_size > 1:
             self.all_reduce(flat := torch.cat([gradient.ravel() for gradient in dense]))
             for gradient, summed in zip(dense, flat.split([g.numel() for g in dense]), strict=True):
                 gradient.copy_(summed.view_as(gradient))
 
-    def _summed_rows(self, table: Tensor) -> Tensor | None:
-        """Sum a table's sparse gradient, sending only the rows that some worker touched."""
-        local = None if table.grad is None else table.grad.coalesce()
-        touched = self.union(np.empty(0) if local is None else local.indices()[0].cpu().numpy())
+    def _summed_rows(self, table: Tensor, read: NDArray) -> Tensor | None:
+        """Sum and coalesce a table's sparse gradient, sending only the rows that a worker read."""
+        touched = self.union(read)
         if not len(touched):
             return None
-        rows = torch.from_numpy(touched).to(table.device)
+        rows = upload(touched, table.device)
         values = table.new_zeros((len(rows), table.shape[1]))
-        if local is not None:
-            values[torch.searchsorted(rows, local.indices()[0])] = local.values()
-        self.all_reduce(values)
+        if (local := table.grad) is not None:
+            values.index_add_(0, torch.searchsorted(rows, local._indices()[0]), local._values())
+        if self.world_size > 1:
+            self.all_reduce(values)
         return torch.sparse_coo_tensor(
             rows[None], values, table.shape, is_coalesced=True, check_invariants=False
         )
@@ -76,5 +79,5 @@ class DistributedContext:
     @torch.no_grad()
     def broadcast_parameters(self, model: nn.Module) -> None:
         """Give every worker the parameters of rank 0."""
-        for parameter in model.parameters():
+        for parameter in model.parameters() if self.world_size > 1 else ():
             self.all_reduce(parameter.mul_(self.rank == 0))

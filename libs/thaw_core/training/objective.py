@@ -87,7 +87,7 @@ class Objective:
         pairs: PreferencePairs | None,
         preference_weight: float,
     ) -> Tensor:
-        loss = model.tensor(np.zeros((), np.float32)).requires_grad_()
+        loss = torch.zeros((), device=self.context.device, requires_grad=True)
         with torch.autocast(loss.device.type, torch.bfloat16, enabled=self.is_mixed):
             if len(events.keys):
                 summed = self._event_loss(model, events, negatives)
@@ -110,7 +110,7 @@ class Objective:
         targets, is_in_batch = events.targets.values, self.settings.negatives == "in-batch"
         groups = events.inputs.values, negatives, targets[: 0 if is_in_batch else None]
         inputs, negative_vectors, target_vectors = _item_vectors(model, *groups)
-        states, state_rows = model.states(model.tensor(events.users), inputs, events.inputs.lengths)
+        states, state_rows = model.states(events.users, inputs, events.inputs.lengths)
         scores = model.scores(states, model.targets(negative_vectors)).float()
         scores = scores if len(states) == len(state_rows) else scores.index_select(0, state_rows)
         if is_in_batch:  # logQ: popular items are in more batches
@@ -128,7 +128,7 @@ class Objective:
 
 def _pair_loss(model: BaseBackbone, pairs: PreferencePairs) -> Tensor:
     history, a, b = _item_vectors(model, pairs.histories.values, pairs.a, pairs.b)
-    queries = model.queries(model.tensor(pairs.users), history, pairs.histories.lengths)
+    queries = model.queries(pairs.users, history, pairs.histories.lengths)
     score_a, score_b = (model.paired_scores(queries, model.targets(item)) for item in (a, b))
     return preference_loss(score_a, score_b, model.tensor(pairs.labels)).sum()
 
@@ -136,5 +136,5 @@ def _pair_loss(model: BaseBackbone, pairs: PreferencePairs) -> Tensor:
 def _item_vectors(model: BaseBackbone, *groups: NDArray) -> tuple[Tensor, ...]:
     """The vectors of several groups of items, encoding each distinct item once."""
     distinct, which = np.unique(np.concatenate(groups), return_inverse=True)
-    vectors = F.embedding(model.tensor(which), model.items(model.tensor(distinct)))
+    vectors = F.embedding(model.tensor(which), model.items(distinct))
     return torch.split(vectors, [len(group) for group in groups])

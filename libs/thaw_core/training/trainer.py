@@ -83,6 +83,13 @@ class Trainer:
             on_epoch_end()
         self.model.load_state_dict(self.best)
 
+    def step(self, loss: Tensor) -> None:
+        """Update the weights by one batch's loss. A single worker never waits for its GPU here."""
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.context.add_gradients(self.model)
+        self.optimizer.step()
+
     def _train_epoch(self, epoch: int) -> float:
         """Train on the epoch's remaining segments, and return the mean loss of all its steps."""
         objective, weight = self.objective, self.preference_weight
@@ -94,10 +101,7 @@ class Trainer:
             # Summed on the device, so that a step does not wait for a GPU.
             segment_loss = torch.zeros((), dtype=torch.float64, device=self.context.device)
             for loss in losses:
-                self.optimizer.zero_grad()
-                loss.backward()
-                self.context.add_gradients(self.model)
-                self.optimizer.step()
+                self.step(loss)
                 segment_loss += loss.detach()
             self.loss_sum += self.context.total(segment_loss.item())
             self.segments_done += 1

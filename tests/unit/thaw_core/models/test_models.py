@@ -32,8 +32,8 @@ def test_sparks_scorer_computes_what_training_optimised(backbone):
     model = new_backbone(RUNS[f"{backbone}-id"], catalog, vocabulary, 8, Train(width=16)).eval()
     for parameter in model.parameters():
         parameter.normal_()
-    items = model.items(torch.arange(ITEMS))
-    queries = model.queries(torch.tensor([1, 0, 1]), items[:6], np.array([1, 3, 2]))
+    items = model.items(np.arange(ITEMS))
+    queries = model.queries(np.array([1, 0, 1]), items[:6], np.array([1, 3, 2]))
     targets = model.targets(items)
     scorer = scorer_from({k: v.detach().numpy() for k, v in model.scorer_parameters().items()})
     expected = model.scores(queries, targets)
@@ -49,9 +49,9 @@ def test_sparks_scorer_computes_what_training_optimised(backbone):
 def test_sasrec_does_not_look_ahead():
     catalog = toy_data("popular").catalog
     model = new_backbone(RUNS["default"], catalog, Vocabulary(), 8, Train(width=16)).eval()
-    history = model.items(torch.arange(8))
-    states, after = model.states(torch.zeros(1), history, np.array([8]))
-    early = model.queries(torch.zeros(1), history[:3], np.array([3]))
+    history = model.items(np.arange(8))
+    states, after = model.states(np.zeros(1), history, np.array([8]))
+    early = model.queries(np.zeros(1), history[:3], np.array([3]))
     torch.testing.assert_close(states[after[2]], early[0], atol=1e-4, rtol=1e-4)
 
 
@@ -59,9 +59,9 @@ def test_sasrec_does_not_look_ahead():
 def test_the_shift_is_bounded_and_cold_items_have_none():
     catalog = toy_data("popular").catalog
     items = TextItemEncoder(catalog, catalog.ids.to_pylist()[:WARM], 16, max_shift=0.5).eval()
-    before = items(torch.arange(ITEMS))
+    before = items(np.arange(ITEMS))
     items.shift.table.normal_(std=100)
-    moved = (items(torch.arange(ITEMS)) - before).norm(dim=1)
+    moved = (items(np.arange(ITEMS)) - before).norm(dim=1)
     assert moved.tolist() == pytest.approx([0.5] * WARM + [0] * (ITEMS - WARM), abs=1e-5)
 
 
@@ -96,7 +96,7 @@ def test_sasrec_without_padding_is_torchs_own_transformer():
     torch.nn.init.normal_(model.positions)
     lengths = np.array([3, 30, 1, 7, 4, 12])
     events = torch.randn(lengths.sum(), 16).double()
-    states, after = model.states(torch.zeros(6), events, lengths)
+    states, after = model.states(np.zeros(6), events, lengths)
     for history, found in zip(*(x.split([*lengths]) for x in (events, states[after])), strict=True):
         expected = (history * 4 + model.positions[: len(history)])[None]
         for block in model.blocks:

@@ -135,7 +135,7 @@ class Embedded(torch.nn.Module):
 def test_lazy_updates_end_where_plain_adam_does():
     lazy, plain = Embedded(60), Embedded(60)
     ours, theirs = LazyAdam(lazy, 0.01), torch.optim.Adam(plain.parameters(), 0.01)
-    for rows in torch.from_numpy(np.random.default_rng(0).zipf(1.3, (150, 3)) % 50):
+    for rows in np.random.default_rng(0).zipf(1.3, (150, 3)) % 50:
         for model, optimizer in ((lazy, ours), (plain, theirs)):
             optimizer.zero_grad()
             model(rows).backward()
@@ -154,7 +154,7 @@ def test_a_step_writes_and_sends_only_the_rows_that_it_touched():
         for rows in ([context.rank], [5, 5 + context.rank]):
             tables_seen.append(model.table.detach().clone())
             optimizer.zero_grad()
-            model(torch.tensor(rows)).backward()
+            model(np.array(rows)).backward()
             context.add_gradients(model)
             optimizer.step()
         return (model.table != tables_seen[1]).any(dim=1).nonzero().ravel().tolist()
