@@ -1,7 +1,5 @@
 """The Ray driver process. `thaw_core.stages.driver` describes how it is called."""
 
-import json
-import os
 from itertools import groupby
 from pathlib import Path
 
@@ -11,12 +9,16 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from thaw_core.errors import InputError
 from thaw_core.stages import driver
 from thaw_core.stages.task import Task
+from thaw_workers.placement import init_arguments
+from thaw_workers.pool import warm_up
 
 
 def run(tasks: list[Task]) -> None:
     if not ray.is_initialized():
-        # With no arguments, Ray connects to the cluster that runs this job.
-        ray.init(**json.loads(os.environ.get("THAW_RAY_INIT", "{}")))
+        ray.init(**init_arguments())
+    if not tasks:
+        warm_up()
+        return
     require_shared(tasks[0])
     for kind, group in groupby(tasks, type):
         driver.implementation("thaw_workers", kind)(list(group))

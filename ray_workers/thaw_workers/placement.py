@@ -1,11 +1,15 @@
 """Decide how many actors a stage gets, and each actor's CPUs and GPUs."""
 
+import gc
+import json
+import os
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import psutil
+import pyarrow as pa
 import ray
-import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from threadpoolctl import threadpool_limits
 
@@ -16,6 +20,8 @@ from thaw_core.settings import Resources
 MAX_THREADS = 8
 """The models are small, and gain nothing from more threads in one process."""
 MEMORY_BYTES_PER_ACTOR = 3 * 10**9
+MAX_IDLE_BYTES = 2 * 10**9
+"""A process that is larger than this after its stage is ended, and not kept for the next."""
 MAX_PER_CORE = 4
 _ADVICE = "lower resources.actors, resources.judge_gpus or resources.train_workers."
 
@@ -43,13 +49,35 @@ class Placement:
     def device(self) -> str:
         return "cuda" if self.has_gpu else "cpu"
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether the processes stay for the next stage, which then need not import torch again.
+
+        They never hold on to a GPU, or to the cores of a cluster that others may use.
+        """
+        return not self.has_gpu and init_arguments().get("address") == "local"
+
     def limit_threads(self) -> None:
         """Set the thread count inside an actor.
 
         Ray would otherwise give a single thread to an actor that reserves a fraction of a core.
         """
+        import torch  # takes seconds, which the driver can save
+
         threadpool_limits(self.threads)
         torch.set_num_threads(self.threads)
+
+
+def init_arguments() -> dict[str, Any]:
+    """The arguments of `ray.init`. With none, Ray connects to the cluster that runs this job."""
+    return json.loads(os.environ.get("THAW_RAY_INIT", "{}"))
+
+
+def shrink() -> bool:
+    """Free this process's unused memory, and return whether it is small enough to keep."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    return psutil.Process().memory_info().rss < MAX_IDLE_BYTES
 
 
 def place_actors(resources: Resources, gpus_each: int = 1) -> Placement:

@@ -13,35 +13,46 @@ from typing import Any
 
 import psutil
 import ray
-import torch.distributed as dist
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig
-from ray.train.torch.config import _TorchBackend
+from ray.train.backend import Backend, BackendConfig
+
+TIMEOUT = timedelta(minutes=30)
 
 
 @dataclass
-class Rendezvous(TorchConfig):
-    """A `TorchConfig` that prefers a file store."""
+class Rendezvous(BackendConfig):
+    """Stands in for `TorchConfig`, which would import torch into the driver and the controller."""
+
+    backend: str
 
     @property
     def backend_cls(self) -> type[Backend]:
         return _Backend
 
 
-class _Backend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: Rendezvous) -> None:
+class _Backend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         folder, size = worker_group.execute_single(0, _new_folder), len(worker_group)
         if all(worker_group.execute(Path.exists, folder)):
             join = worker_group.execute_single_async
             ray.get([join(n, _join, backend_config, folder, n, size) for n in range(size)])
         else:
+            from ray.train.torch import TorchConfig
+
             worker_group.execute(_use_rays_interface)
-            super().on_start(worker_group, backend_config)
+            config = TorchConfig(backend_config.backend)
+            config.backend_cls().on_start(worker_group, config)
+
+
+def session_folder() -> Path:
+    """The temporary folder of Ray's session on this node."""
+    context = ray.get_runtime_context()
+    return Path(context.get_temp_dir(), context.get_session_name())
 
 
 def _new_folder() -> Path:
-    context = ray.get_runtime_context()
-    return Path(mkdtemp(dir=Path(context.get_temp_dir(), context.get_session_name())))
+    return Path(mkdtemp(dir=session_folder()))
 
 
 def _use_rays_interface() -> None:
@@ -55,10 +66,12 @@ def _use_rays_interface() -> None:
 
 
 def _join(config: Rendezvous, folder: Path, rank: int, size: int) -> None:
+    import torch.distributed as dist
+
     dist.init_process_group(
         config.backend,
         store=dist.FileStore(str(folder / "store"), size),
         rank=rank,
         world_size=size,
-        timeout=timedelta(seconds=config.timeout_s),
+        timeout=TIMEOUT,
     )

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 import ray
-import torch
 
 from thaw_core.errors import InputError
 from thaw_core.hardware.devices import half_precision
@@ -42,7 +41,8 @@ class JudgeReplicas:
         self.judge, self.path, self.rounds = judge, task.answers, 0
         self.queries_per_job = QUERIES_PER_JOB[judge.engine]
         start = partial(start_backend, judge, task.resources, self.placement.gpus)
-        self._pool = Pool(partial(_Replica, self.path, judge, start), self.placement)
+        replica = partial(_Replica, self.path, judge, start)
+        self._pool = Pool(replica, self.placement, leaves_state=judge.engine == "vllm")
         self._new_responses = 0
 
     def __enter__(self) -> Self:
@@ -112,6 +112,8 @@ class _Replica:
 
         `work` can be large, so it is fetched from the object store only once in a round.
         """
+        import torch  # takes seconds, which the driver can save
+
         round_, work, job = request
         if round_ != self.round:
             self.pairwise_judge.cache.refresh()

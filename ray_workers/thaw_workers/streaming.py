@@ -22,7 +22,8 @@ def stream(table: Snapshot, filters: list[pc.Expression]) -> Iterator[pa.Table]:
 
     Ray's own `streaming_split` is not used, because it gives no worker a fixed share of the rows.
     """
-    if not filters:
+    if len(filters) < 2:  # nothing could be read ahead, and an executor takes seconds to start
+        yield from (tables.read(table, where=where) for where in filters)
         return
     # Reading reserves no core: after a node is lost, the workers may hold all that are left.
     rows = ray.data.read_datasource(

@@ -45,7 +45,9 @@ def model(name, split, tmp_path_factory):
 
 
 def scores_of(model, queries):
-    items = to_matrix(next(item_parts(model))["vector"]).astype(np.float64)
+    items = to_matrix(next(item_parts(model, len(model.item_vectors())))["vector"]).astype(
+        np.float64
+    )
     return scorer_from(model.scorer_parameters())(queries, items)
 
 

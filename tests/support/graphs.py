@@ -20,6 +20,10 @@ class Stamping:
     def check(self, stages):
         pass
 
+    def submit(self, tasks):
+        self.run(tasks, None)
+        return lambda: True
+
     def run(self, tasks, tick):
         for task in tasks:
             for output in task.outputs.all():

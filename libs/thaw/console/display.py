@@ -1,11 +1,12 @@
 """Show progress on standard error: a bar on a terminal, and otherwise a line every 30 seconds."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from time import monotonic
 from typing import Self
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
 from thaw_core.stages import progress
 
@@ -19,11 +20,36 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+@dataclass
+class _StepBar:
+    bar: TaskID
+    logged: float
+    origin: tuple[float, progress.Progress] | None = None
+    last: tuple[float, progress.Progress] | None = None
+
+    def seconds_left(self, now: float, latest: progress.Progress) -> float | None:
+        """Estimate the time left, or return None if nothing has advanced yet.
+
+        The rate is measured from the first report with this total. That leaves out loading, and
+        the work that a resumed step had already done.
+        """
+        if self.origin is None or self.origin[1].total != latest.total:
+            self.origin = now, latest
+        if self.last is None or self.last[1] != latest:
+            self.last = now, latest
+        (began, first), (changed, _) = self.origin, self.last
+        if latest.done <= first.done:
+            return None
+        pace = (changed - began) / (latest.done - first.done)
+        return max(0, pace * (latest.total - latest.done) - (now - changed))
+
+
 class Display:
-    """Shows the progress of one step at a time. With `quiet` it shows nothing."""
+    """Shows the progress of the steps that are running. With `quiet` it shows nothing."""
 
     def __init__(self, quiet: bool = False) -> None:
         self.console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False)
+        self._steps: dict[str, _StepBar] = {}
         self.bars = Progress(
             SpinnerColumn(),
             TextColumn("{task.description}", markup=False),
@@ -54,43 +80,24 @@ class Display:
 
     def begin(self, label: str) -> None:
         """Start the bar of a step."""
-        self.label, self.logged = label, monotonic()
-        self.bar = self.bars.add_task(label, total=None, state="")
-        self.origin: tuple[float, progress.Progress] | None = None
-        self.last: tuple[float, progress.Progress] | None = None
+        self._steps[label] = _StepBar(self.bars.add_task(label, total=None, state=""), monotonic())
 
-    def update(self, latest: progress.Progress | None) -> None:
-        """Show the current step's progress and its estimated time left."""
-        now, state = monotonic(), latest.detail if latest else ""
+    def update(self, label: str, latest: progress.Progress | None) -> None:
+        """Show a step's progress and its estimated time left."""
+        step, now, state = self._steps[label], monotonic(), latest.detail if latest else ""
         if latest and latest.total:
             state = f"{latest.done / latest.total:.0%} {state}".strip()
-            if (left := self._seconds_left(now, latest)) is not None:
+            if (left := step.seconds_left(now, latest)) is not None:
                 state += f", {duration(left)} left"
-            self.bars.update(self.bar, total=latest.total, completed=latest.done)
-        self.bars.update(self.bar, state=state)
-        if self.bars.disable and now - self.logged > _LOG_EVERY_SECONDS:
-            self.logged = now
-            self.say(f"{self.label}: {state or 'running'}")
+            self.bars.update(step.bar, total=latest.total, completed=latest.done)
+        self.bars.update(step.bar, state=state)
+        if self.bars.disable and now - step.logged > _LOG_EVERY_SECONDS:
+            step.logged = now
+            self.say(f"{label}: {state or 'running'}")
 
-    def finish(self, seconds: float, notes: Iterable[str]) -> None:
-        """Replace the bar with the step's duration and notes."""
-        self.bars.remove_task(self.bar)
-        self.say(f"{self.label}: done in {duration(seconds)}")
+    def finish(self, label: str, seconds: float, notes: Iterable[str]) -> None:
+        """Replace a step's bar with its duration and notes."""
+        self.bars.remove_task(self._steps.pop(label).bar)
+        self.say(f"{label}: done in {duration(seconds)}")
         for note in notes:
             self.say(f"  {note}", "cyan")
-
-    def _seconds_left(self, now: float, latest: progress.Progress) -> float | None:
-        """Estimate the time left, or return None if nothing has advanced yet.
-
-        The rate is measured from the first report with this total. That leaves out loading, and
-        the work that a resumed step had already done.
-        """
-        if self.origin is None or self.origin[1].total != latest.total:
-            self.origin = now, latest
-        if self.last is None or self.last[1] != latest:
-            self.last = now, latest
-        (began, first), (changed, _) = self.origin, self.last
-        if latest.done <= first.done:
-            return None
-        pace = (changed - began) / (latest.done - first.done)
-        return max(0, pace * (latest.total - latest.done) - (now - changed))

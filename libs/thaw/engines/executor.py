@@ -1,6 +1,7 @@
-"""Run tasks on Spark, on Ray or in this process. Each engine starts when it is first needed."""
+"""Run tasks on Spark, on Ray or in this process. Each engine has one list of tasks at a time."""
 
 import logging
+import select
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,7 +10,13 @@ from functools import partial
 from pathlib import Path
 
 from thaw.engines import jars, ray, spark
-from thaw.engines.process import DriverProcess, Environment, inherited_environment, start_driver
+from thaw.engines.process import (
+    POLL_SECONDS,
+    DriverProcess,
+    Environment,
+    inherited_environment,
+    start_driver,
+)
 from thaw.runtime.machine import cache_folder
 from thaw.runtime.workspace import Workspace
 from thaw_core.data.hashing import digest
@@ -45,31 +52,66 @@ class Executor(ExitStack):
         self.workspace, self.resources, self.say = workspace, resources, say
         self.input_bytes = input_bytes
         self.running: dict[Engine, DriverProcess] = {}
+        self._starts_ray_early = False
         self._cleanups = {name: self.enter_context(ExitStack()) for name in PACKAGES}
 
     def check(self, stages: Iterable[str]) -> None:
-        """Raise InputError now if a cluster that these stages need cannot be reached."""
+        """Raise InputError now if a cluster that these stages need cannot be reached.
+
+        A local Ray that they need will start with the first task, so that it is ready in time.
+        """
         needed = {STAGES[stage] for stage in stages}
         if "spark" in needed:
             spark.require_master(self.resources)
         if "ray" in needed:
             ray.require_cluster(self.resources)
+        self._starts_ray_early = "ray" in needed and not self.resources.ray_address
 
-    def run(self, tasks: list[Task], poll: Callable[[], None]) -> None:
-        """Run tasks of one kind. While an engine works, `poll` is called twice a second."""
+    def submit(self, tasks: list[Task]) -> Callable[[], bool]:
+        """Start tasks of one kind. Those that need no engine are run at once.
+
+        Returns:
+            A function that tells whether they have ended, and raises their error if they failed.
+        """
         kind = type(tasks[0])
         if kind.engine == "none":
             for task in tasks:
                 implementation(PACKAGES["none"], kind)(task, self.workspace)
-            return
-        if kind.is_long and self.resources.spark_master:
+            return lambda: True
+        driver = self._driver(kind.engine)
+        driver.send(tasks)
+        if self._starts_ray_early and "ray" not in self.running:
+            self._driver("ray").send([])
+        return driver.is_idle
+
+    def wait(self) -> None:
+        """Wait for an engine's reply, for at most half a second.
+
+        If only a long task is running, a Spark cluster's executors are released first.
+        """
+        busy = {
+            name: driver
+            for name, driver in self.running.items()
+            if driver.unanswered and driver.unanswered[-1]
+        }
+        is_long = any(driver.unanswered[-1][0].is_long for driver in busy.values())
+        if is_long and self.resources.spark_master and "spark" not in busy:
             self.running.pop("spark", None)
             self._cleanups["spark"].close()
-        if kind.engine not in self.running:
-            cleanup = self._cleanups[kind.engine]
-            cleanup.enter_context(_log_lifetime(kind.engine))
-            self.running[kind.engine] = self._start(kind.engine, cleanup)
-        self.running[kind.engine].run(tasks, poll)
+        select.select(busy.values(), [], [], POLL_SECONDS)
+
+    def run(self, tasks: list[Task], poll: Callable[[], None]) -> None:
+        """Run tasks of one kind to their end. Meanwhile `poll` is called twice a second."""
+        has_ended = self.submit(tasks)
+        while not has_ended():
+            self.wait()
+            poll()
+
+    def _driver(self, name: Engine) -> DriverProcess:
+        if name not in self.running:
+            self._cleanups[name].enter_context(_log_lifetime(name))
+            self.running[name] = self._start(name, self._cleanups[name])
+        return self.running[name]
 
     def _start(self, name: Engine, cleanup: ExitStack) -> DriverProcess:
         """Start an engine's driver. Closing `cleanup` stops it."""

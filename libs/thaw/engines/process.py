@@ -12,9 +12,10 @@ import shutil
 import socket
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,33 +27,57 @@ from thaw_core.stages.processes import end_session
 from thaw_core.stages.task import Task
 
 Environment = dict[str, str]
+POLL_SECONDS = 0.5
 FULL_DISK_BYTES = 2**20
 """A disk with less free space than this counts as full."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class DriverProcess:
     """A running driver, with its log file and its private temporary folder."""
 
     process: subprocess.Popen[bytes]
     log: Path | None
     temp: Path
+    unanswered: deque[list[Task]] = field(default_factory=deque)
+    """The lists of tasks that it has been sent and has not replied to, oldest first."""
 
-    def run(self, tasks: list[Task], poll: Callable[[], None]) -> None:
-        """Send the tasks to the driver, and call `poll` twice a second until it replies.
+    def fileno(self) -> int:
+        """The pipe of its replies, for `select`."""
+        assert self.process.stdout
+        return self.process.stdout.fileno()
+
+    def send(self, tasks: list[Task]) -> None:
+        """Queue tasks on the driver. An empty list only has it start its engine."""
+        assert self.process.stdin
+        self.unanswered.append(tasks)
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(dump_tasks(tasks) + b"\n")
+            self.process.stdin.flush()
+
+    def is_idle(self) -> bool:
+        """Read the replies that have come, and return whether that was the last one.
 
         Raises:
-            InputError: If a task refused its input.
-            StageError: If a task failed otherwise, or the driver died.
+            InputError: If one of the tasks that were sent last refused its input.
+            StageError: If it failed otherwise, or the driver died.
         """
-        requests, replies = self.process.stdin, self.process.stdout
-        assert requests and replies
-        with suppress(BrokenPipeError):
-            requests.write(dump_tasks(tasks) + b"\n")
-            requests.flush()
-        while not select.select([replies], [], [], 0.5)[0]:
-            poll()
-        line = replies.readline()
+        while self.unanswered and select.select([self], [], [], 0)[0]:
+            # Unbuffered, since `select` cannot see a second reply in a buffer.
+            with open(self.fileno(), "rb", buffering=0, closefd=False) as replies:
+                line, tasks = replies.readline(), self.unanswered.popleft()
+            if tasks and not self.unanswered:
+                self._require_success(tasks, line)
+        return not self.unanswered
+
+    def run(self, tasks: list[Task], poll: Callable[[], None]) -> None:
+        """Send the tasks, and call `poll` twice a second until they end. It raises as `is_idle`."""
+        self.send(tasks)
+        while not self.is_idle():
+            if not select.select([self], [], [], POLL_SECONDS)[0]:
+                poll()
+
+    def _require_success(self, tasks: list[Task], line: bytes) -> None:
         reply = (
             DriverReply.model_validate_json(line) if line else DriverReply(error="its driver died")
         )

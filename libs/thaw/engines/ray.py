@@ -31,6 +31,7 @@ WORKER_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "OMP_WAIT_POLICY": "PASSIVE",  # Spark works meanwhile, and a spinning thread would starve it
     # glibc otherwise hands each large tensor back to the kernel, and NeuMF then spends most
     # of a step on page faults.
     "MALLOC_ARENA_MAX": "1",
@@ -136,6 +137,7 @@ def loopback_environment(temp: Path) -> Environment:
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_AUTH_MODE": "token",  # the machine's other users can reach loopback too
             "RAY_worker_niceness": "0",
+            "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process, for clouds' spot instances
             "GLOO_SOCKET_IFNAME": loopback,
             "NCCL_SOCKET_IFNAME": loopback,
             "HF_HOME": str(Path(hub.HF_HOME).absolute()),

@@ -208,6 +208,7 @@ class PlanBuilder:
             max_history=self.settings.split.max_history,
             seed=self.settings.seed,
             choice=chosen if isinstance(chosen, Hyperparameters) else None,
+            for_serving=(self.plan.command == "recommend" and run.blended) or None,
         )
         inputs = TrainTask.Inputs(
             catalog=split.catalog,

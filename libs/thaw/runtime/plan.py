@@ -1,9 +1,10 @@
 """A command's stage graph: which steps there are, and which tables join them."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime
 from difflib import get_close_matches
+from itertools import takewhile
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
@@ -14,7 +15,7 @@ from thaw_core.settings import Settings
 from thaw_core.stages.specs import STAGES
 from thaw_core.stages.specs.evaluating import EvaluateReplayTask
 from thaw_core.stages.tables import Table
-from thaw_core.stages.task import Task
+from thaw_core.stages.task import Engine, Task
 
 TableRef = tuple[str, int | None]
 """A released table's name. Format 1 also names a version, where later ones mean the newest."""
@@ -159,15 +160,20 @@ class Plan(BaseModel):
         return self.needed_for(lambda step: step.stage in wanted)
 
 
-def waves(steps: Iterable[Step]) -> list[list[Step]]:
-    """Group consecutive steps of one kind that do not read each other's tables."""
-    found: list[list[Step]] = []
-    for step in steps:
-        written = {
-            table for other in (found[-1] if found else []) for table in other.outputs.values()
-        }
-        if found and found[-1][0].kind == step.kind and written.isdisjoint(step.inputs.values()):
-            found[-1].append(step)
-        else:
-            found.append([step])
-    return found
+def next_group(waiting: list[Step], unwritten: set[str], engine: Engine) -> list[Step]:
+    """The steps that an engine should run next. There are none while all wait for their inputs.
+
+    Ray's steps of one kind go together, to share actors. Others go one by one. A long step on the
+    main split comes last, so that Spark has the validation split to work on meanwhile. A step that
+    needs no engine, such as a release, keeps its place: no other step passes it either way.
+    """
+    before = list(takewhile(lambda step: STAGES[step.stage] != "none", waiting))
+    ready = [
+        step
+        for step in before or waiting[:1]
+        if STAGES[step.stage] == engine and unwritten.isdisjoint(step.inputs.values())
+    ]
+    if not ready:
+        return []
+    first = min(ready, key=lambda step: Task.kinds[step.kind].is_long and not step.is_validation)
+    return [step for step in ready if step.kind == first.kind] if engine == "ray" else [first]

@@ -1,6 +1,7 @@
 """How long each step took when it last ran, kept in the folder's `timings.json`."""
 
 import json
+from collections.abc import Iterable
 
 from thaw.runtime.workspace import Workspace
 
@@ -10,7 +11,8 @@ def read(workspace: Workspace) -> dict[str, float | None]:
     return json.loads((workspace.path / "timings.json").read() or "{}")
 
 
-def record(workspace: Workspace, label: str, seconds: float | None) -> None:
-    """Record a step's duration, or with None its start. Other unfinished steps are dropped."""
-    ended = {other: took for other, took in read(workspace).items() if took is not None}
-    (workspace.path / "timings.json").write(json.dumps(ended | {label: seconds}, indent=1))
+def record(workspace: Workspace, finished: dict[str, float], running: Iterable[str]) -> None:
+    """Add the durations of finished steps, and say which steps are running now."""
+    ended = {label: took for label, took in read(workspace).items() if took is not None}
+    seconds = ended | finished | dict.fromkeys(running)
+    (workspace.path / "timings.json").write(json.dumps(seconds, indent=1))

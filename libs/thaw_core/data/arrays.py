@@ -1,8 +1,11 @@
 """Arrow columns as NumPy arrays, and back."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 from numpy.typing import NDArray
 
 
@@ -37,10 +40,35 @@ def positions_in(
     return found.fill_null(-1).to_numpy(zero_copy_only=False).astype(np.int64)
 
 
-def vectors_of(ids: pa.Array | pa.ChunkedArray, rows: pa.Table, column: str) -> NDArray:
+def find_vectors(
+    keys: pa.Array | pa.ChunkedArray, rows: ds.Dataset, key_column: str, column: str
+) -> Iterator[tuple[NDArray[np.int64], NDArray]]:
+    """Yield positions in `keys` with their vectors, holding only a few batches of `rows` at once.
+
+    A key that has no row is left out.
+    """
+    row_of_key = positions_in(keys, rows.to_table(columns=[key_column])[0])
+    order = np.argsort(row_of_key)
+    wanted, start = row_of_key[order], 0
+    for batch in rows.to_batches(columns=[column], batch_size=2**14, batch_readahead=2):
+        if not len(wanted) or start > wanted[-1]:
+            return
+        low, high = np.searchsorted(wanted, [start, start + len(batch)])
+        if low < high:
+            yield order[low:high], to_matrix(batch[0])[wanted[low:high] - start]
+        start += len(batch)
+
+
+def vectors_of(
+    ids: pa.Array | pa.ChunkedArray, rows: pa.Table | ds.Dataset, column: str
+) -> NDArray:
     """[ids, length], from rows with an `item_id`. An id that has no row gets zeros."""
-    padded = np.pad(to_matrix(rows[column]), ((0, 1), (0, 0 if len(rows) else 1)))
-    return padded[positions_in(ids, rows["item_id"])]
+    rows = ds.dataset(rows) if isinstance(rows, pa.Table) else rows
+    first = to_matrix(rows.head(1, columns=[column], fragment_readahead=1)[0])
+    vectors = np.zeros((len(ids), first.shape[1] or 1), first.dtype)
+    for positions, found in find_vectors(ids, rows, "item_id", column):
+        vectors[positions] = found
+    return vectors
 
 
 def id_lists(ids: pa.Array, items: NDArray, keep: NDArray[np.bool_]) -> pa.ListArray:

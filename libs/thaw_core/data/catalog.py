@@ -5,23 +5,51 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 from numpy.typing import NDArray
 
 from thaw_core.data.arrays import to_micros, vectors_of
 
+TEXT_COLUMNS = ("title", "brand", "categories", "description")
 DESCRIPTION_LENGTH = 200
 """The start of a description says what an item is. The rest would drown its title."""
+ITEMS_PER_BLOCK = 2**14
+
+
+def in_blocks(count: int) -> list[NDArray[np.int64]]:
+    """Split the positions below `count` into blocks, which bound the size of temporary arrays."""
+    return np.array_split(np.arange(count), count // ITEMS_PER_BLOCK + 1)
+
+
+def distinct_texts(items: pa.Table) -> tuple[list[str], NDArray[np.int64]]:
+    """The items' distinct texts, and the position of each item's among them.
+
+    A text is what is known of an item in words: its title, brand, categories and description.
+    """
+    columns = [items[name].cast(pa.large_string()).fill_null("") for name in TEXT_COLUMNS]
+    columns[-1] = pc.utf8_slice_codeunits(columns[-1], 0, DESCRIPTION_LENGTH)
+    group = first = np.zeros(len(items), np.int64)
+    for column in columns:
+        codes = pc.index_in(column, value_set=pc.unique(column)).to_numpy()
+        _, first, group = np.unique(
+            group * len(items) + codes, return_index=True, return_inverse=True
+        )
+    positions: dict[str, int] = {}
+    rows = zip(*(column.take(first).to_pylist() for column in columns), strict=True)
+    of_group = [positions.setdefault(_text(*row), len(positions)) for row in rows]
+    return list(positions), np.array(of_group, np.int64)[group]
+
+
+def _text(title: str, brand: str, categories: str, description: str) -> str:
+    brand = "" if brand.casefold() in title.casefold() else brand
+    return ". ".join(filter(None, (title, brand, categories, description)))
 
 
 def item_texts(items: pa.Table) -> list[str]:
-    """What is known of each item in words: its title, brand, categories and description."""
-    texts = []
-    for row in items.select(["title", "brand", "categories", "description"]).to_pylist():
-        title, brand, categories, description = (value or "" for value in row.values())
-        brand = "" if brand.casefold() in title.casefold() else brand
-        parts = title, brand, categories, description[:DESCRIPTION_LENGTH]
-        texts.append(". ".join(filter(None, parts)))
-    return texts
+    """Each item's text, which is empty if nothing is known of it."""
+    texts, positions = distinct_texts(items)
+    return np.array(texts, object)[positions].tolist()
 
 
 def texts_by_length(items: pa.Table) -> list[tuple[str, str]]:
@@ -34,11 +62,15 @@ def texts_by_length(items: pa.Table) -> list[tuple[str, str]]:
 class Catalog:
     rows: pa.Table
     """The `catalog` table, in item order."""
-    embedded: pa.Table | None = None
+    embedded: pa.Table | ds.Dataset | None = None
     """The `text_vectors` table, for models that need it."""
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def take(self, items: NDArray) -> "Catalog":
+        """A catalog of only these items, which get new positions."""
+        return Catalog(self.rows.take(items), self.embedded)
 
     def column(self, name: str) -> NDArray:
         return self.rows[name].to_numpy()
@@ -57,7 +89,7 @@ class Catalog:
 
     @cached_property
     def titles(self) -> list[str]:
-        return [title or "" for title in self.rows["title"].to_pylist()]
+        return self.rows["title"].cast(pa.large_string()).fill_null("").to_numpy().tolist()
 
     @cached_property
     def texts(self) -> list[str]:

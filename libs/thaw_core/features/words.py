@@ -1,8 +1,9 @@
 """Bag-of-words features: tokens, word counts, TF-IDF and feature hashing."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import count
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from scipy import sparse
 
 from thaw_core.data.hashing import rehash, seed_of
 from thaw_core.data.ragged import Ragged
-from thaw_core.features.vectors import unit_length
 
 
 def words(text: str) -> list[str]:
@@ -19,21 +19,59 @@ def words(text: str) -> list[str]:
     return re.findall(r"\w\w+", text.casefold())
 
 
+@dataclass(frozen=True)
+class _Tokens:
+    """Texts as word numbers. Equal texts are tokenised once, and share a bag."""
+
+    bags: Ragged
+    words: list[str]
+    bag_of_text: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, texts: list[str]) -> Self:
+        bag_of: dict[str, int] = defaultdict(count().__next__)
+        number_of: dict[str, int] = defaultdict(count().__next__)
+        bag_of_text = np.fromiter(map(bag_of.__getitem__, texts), np.int64, len(texts))
+        numbers: list[int] = []
+        offsets = [0]
+        for text in bag_of:
+            numbers += map(number_of.__getitem__, words(text))
+            offsets.append(len(numbers))
+        return cls(
+            Ragged(np.array(numbers, np.int64), np.array(offsets)), [*number_of], bag_of_text
+        )
+
+    def frequencies(self, least_texts: int) -> dict[str, int]:
+        """The document frequency of each word that reaches `least_texts`, in sorted order."""
+        has_word = _counts(self.bags, len(self.words)).sign()
+        having = np.bincount(self.bag_of_text, minlength=len(self.bags)) @ has_word
+        found = zip(self.words, having.astype(int).tolist(), strict=True)
+        return dict(sorted(each for each in found if each[1] >= least_texts))
+
+    def within(self, vocabulary: list[str]) -> Ragged:
+        """Each bag's words as positions in the vocabulary. Other words are left out."""
+        position = {word: n for n, word in enumerate(vocabulary)}
+        values = np.array([position.get(w, -1) for w in self.words], np.int64)[self.bags.values]
+        return Ragged(values, self.bags.offsets).where(values >= 0)
+
+
+def _counts(bags: Ragged, width: int, half_life: float = np.inf) -> sparse.csr_array:
+    entries = 0.5 ** (bags.positions / half_life), (bags.owners, bags.values)
+    return sparse.coo_array(entries, (len(bags), width)).tocsr()
+
+
 def shared_words(texts: list[str], least_texts: int = 2) -> list[str]:
     """The sorted words that occur in at least `least_texts` texts.
 
     The default drops the words of a single text, which cannot make two items similar.
     """
-    counts = Counter(word for text in texts for word in set(words(text)))
-    return sorted(word for word, count in counts.items() if count >= least_texts)
+    return list(_Tokens.of(texts).frequencies(least_texts))
 
 
 def bags(texts: list[str], vocabulary: list[str]) -> Ragged:
     """Each text's words as positions in the vocabulary. Other words are left out."""
-    position = {word: n for n, word in enumerate(vocabulary)}
-    found = [[position[word] for word in words(text) if word in position] for text in texts]
-    values = np.array([n for bag in found for n in bag], np.int64)
-    return Ragged.of(values, np.array([len(bag) for bag in found], np.int64))
+    tokens = _Tokens.of(texts)
+    return tokens.within(vocabulary).take(tokens.bag_of_text)
 
 
 def word_counts(
@@ -48,10 +86,10 @@ def word_counts(
     Returns:
         The [texts, words] counts, and the word of each column.
     """
-    vocabulary = shared_words(texts, least_texts)
-    bag = bags(texts, vocabulary)
-    entries = 0.5 ** (bag.positions / half_life), (bag.owners, bag.values)
-    return sparse.coo_array(entries, (len(texts), len(vocabulary))).tocsr(), vocabulary
+    tokens = _Tokens.of(texts)
+    vocabulary = list(tokens.frequencies(least_texts))
+    counts = _counts(tokens.within(vocabulary), len(vocabulary), half_life)
+    return counts[tokens.bag_of_text], vocabulary
 
 
 def texts_having(counts: sparse.csr_array) -> NDArray:
@@ -71,10 +109,7 @@ def smooth_idf(texts: int, having: NDArray) -> NDArray:
 
 @dataclass(frozen=True)
 class Tfidf:
-    """scikit-learn's TF-IDF, with sublinear term frequencies and a state that JSON can hold.
-
-    scikit-learn is imported on first use, because most users of this module never need it.
-    """
+    """TF-IDF as scikit-learn defines it, with sublinear term frequencies. JSON can hold it."""
 
     documents: int
     """How many non-empty texts it was fitted on."""
@@ -84,15 +119,7 @@ class Tfidf:
     @classmethod
     def fit(cls, texts: list[str], least_texts: int = 2) -> Self:
         """Fit on the words that occur in at least `least_texts` texts. There may be none."""
-        from sklearn.feature_extraction.text import CountVectorizer
-
-        documents = sum(map(bool, texts))
-        if not any(map(words, texts)):  # scikit-learn refuses an empty vocabulary
-            return cls(documents, {})
-        counter = CountVectorizer(analyzer=words)
-        frequencies = texts_having(counter.fit_transform(texts)).tolist()
-        found = zip(counter.get_feature_names_out(), frequencies, strict=True)
-        return cls(documents, {word: count for word, count in found if count >= least_texts})
+        return cls(sum(map(bool, texts)), _Tokens.of(texts).frequencies(least_texts))
 
     @property
     def vocabulary(self) -> list[str]:
@@ -100,21 +127,20 @@ class Tfidf:
 
     def transform(self, texts: list[str]) -> sparse.csr_array:
         """The [texts, vocabulary] weights, not normalised. Unknown words are ignored."""
-        from sklearn.feature_extraction.text import TfidfVectorizer
+        return self._weights(_Tokens.of(texts))
 
-        if not texts or not self.frequencies:
-            return sparse.csr_array((len(texts), len(self.frequencies)))
-        vectorizer = TfidfVectorizer(
-            analyzer=words, vocabulary=self.vocabulary, sublinear_tf=True, norm=None
-        )
-        vectorizer.idf_ = smooth_idf(self.documents, np.array([*self.frequencies.values()]))
-        return sparse.csr_array(vectorizer.transform(texts))
+    def _weights(self, tokens: _Tokens) -> sparse.csr_array:
+        weights = _counts(tokens.within(self.vocabulary), len(self.frequencies))
+        rarity = smooth_idf(self.documents, np.array([*self.frequencies.values()]))
+        weights.data = (np.log(weights.data) + 1) * rarity[weights.indices]
+        return weights[tokens.bag_of_text]
 
 
 def tfidf(texts: list[str], least_texts: int = 2) -> tuple[sparse.csr_array, list[str]]:
     """Fit and transform: the [texts, words] TF-IDF weights, and the word of each column."""
-    fitted = Tfidf.fit(texts, least_texts)
-    return fitted.transform(texts), fitted.vocabulary
+    tokens = _Tokens.of(texts)
+    fitted = Tfidf(sum(map(bool, texts)), tokens.frequencies(least_texts))
+    return fitted._weights(tokens), fitted.vocabulary
 
 
 def unit_tfidf(texts: list[str], least_texts: int = 2) -> sparse.csr_array:
@@ -128,9 +154,9 @@ def unit_rows(weights: sparse.csr_array) -> sparse.csr_array:
     return sparse.diags_array(1 / lengths) @ weights
 
 
-def sketch(weights: sparse.csr_array, vocabulary: list[str], width: int) -> NDArray[np.float64]:
+def sketch(weights: sparse.csr_array, vocabulary: list[str], width: int) -> sparse.csr_array:
     """Reduce [texts, words] weights to unit-length [texts, width] vectors, by feature hashing."""
     hashes = rehash(np.array([seed_of(word) for word in vocabulary], np.int64))
     signs, columns = 1 - 2 * (hashes % 2), hashes // 2 % width
     fold = sparse.coo_array((signs, (np.arange(len(signs)), columns)), (len(signs), width))
-    return unit_length((weights @ fold).toarray())
+    return unit_rows(weights @ fold).tocsr()

@@ -49,8 +49,8 @@ class Signals:
     def encoders(self) -> dict[str, Recommender]:
         return {each.name: each.encoder(self.catalog, self.backbone) for each in self.fitted}
 
-    def item_vectors(self) -> dict[str, NDArray]:
-        return {name: each.item_vectors() for name, each in self.encoders.items()}
+    def item_block(self, items: NDArray) -> dict[str, NDArray]:
+        return {name: each.item_block(items) for name, each in self.encoders.items()}
 
     def query_vectors(self, users: list[str], histories: Ragged) -> dict[str, NDArray]:
         return {name: each.query_vectors(users, histories) for name, each in self.encoders.items()}
@@ -69,11 +69,15 @@ class Blend(Recommender):
         return ModelState(state.arrays, state.documents | {"signals": json.dumps(fields)})
 
     def item_vectors(self) -> NDArray:
-        group = self.signals.catalog.is_cold.astype(int)
-        by_signal = self.signals.item_vectors().items()
-        return np.hstack(
-            [vectors * np.take(self.weights[name], group)[:, None] for name, vectors in by_signal]
-        )
+        return self.item_block(np.arange(len(self.signals.catalog)))
+
+    def item_block(self, items: NDArray) -> NDArray:
+        group = self.signals.catalog.is_cold[items].astype(int)
+        by_signal = self.signals.item_block(items).items()
+        weighted = [
+            block * np.take(self.weights[name], group)[:, None] for name, block in by_signal
+        ]
+        return np.hstack(weighted, dtype=np.float32)
 
     def query_vectors(self, users: list[str], histories: Ragged) -> NDArray:
         return np.hstack([*self.signals.query_vectors(users, histories).values()])

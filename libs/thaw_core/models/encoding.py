@@ -13,12 +13,13 @@ from thaw_core.models.recommender import Recommender
 ITEMS_PER_PART = 2**15
 
 
-def item_parts(model: Recommender) -> Iterator[pa.Table]:
-    """In parts, so that ranking can read a block of the catalog at a time."""
-    vectors = model.item_vectors()
-    for start in range(0, len(vectors), ITEMS_PER_PART):
-        part = vectors[start : start + ITEMS_PER_PART].astype(np.float32)
-        yield pa.table({"item": start + np.arange(len(part)), "vector": to_lists(part)})
+def item_parts(model: Recommender, count: int) -> Iterator[pa.Table]:
+    """A catalog of `count` items in parts, so that ranking can read a block of it at a time."""
+    for start in range(0, count, ITEMS_PER_PART):
+        items = np.arange(start, min(start + ITEMS_PER_PART, count))
+        yield pa.table(
+            {"item": items, "vector": to_lists(model.item_block(items).astype(np.float32))}
+        )
 
 
 def query_rows(model: Recommender, moments: pa.Table) -> pa.Table:

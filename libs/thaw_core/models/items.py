@@ -7,15 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from thaw_core.data.arrays import positions_in
-from thaw_core.data.catalog import Catalog
+from thaw_core.data.catalog import Catalog, in_blocks
 from thaw_core.features.words import bags
 from thaw_core.hardware.transfers import upload
 from thaw_core.models.lookup import SparseLookup
 
 SHIFT_DROPOUT = 0.3
 """The share of a step's items whose shift is zeroed, so that they are trained like cold items."""
-ITEMS_PER_BLOCK = 2**14
-"""A whole catalog is worked through in blocks of this size, to bound the temporary arrays."""
 
 
 class ItemEncoder(nn.Module):
@@ -104,7 +102,7 @@ def _principal_axes(text: NDArray, rows: NDArray, width: int) -> tuple[NDArray, 
 
     It whitens them halfway, dividing each by the square root of its standard deviation.
     """
-    blocks = np.array_split(rows, len(rows) // ITEMS_PER_BLOCK + 1)
+    blocks = [rows[block] for block in in_blocks(len(rows))]
     centre = np.sum([text[block].sum(axis=0, dtype=float) for block in blocks], 0) / (len(rows) + 1)
     scatter = sum(each.T @ each for each in (text[block] - centre for block in blocks))
     variances, axes = np.linalg.eigh(np.asarray(scatter) / (len(rows) + 1))

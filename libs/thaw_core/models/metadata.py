@@ -31,6 +31,8 @@ class ModelConfig:
     seed: int = 0
     choice: Hyperparameters | None = None
     """Hyperparameters to follow. Without them they are chosen on validation, if there is any."""
+    fits_blend: bool = True
+    """If False, a blended run keeps the prior blend, unless it must compare preference weights."""
 
 
 class ModelMetadata(BaseModel, frozen=True):

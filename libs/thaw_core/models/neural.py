@@ -10,12 +10,11 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from thaw_core.data.arrays import positions_in
-from thaw_core.data.catalog import Catalog
+from thaw_core.data.catalog import Catalog, in_blocks
 from thaw_core.data.ragged import Ragged
 from thaw_core.models.backbone import BaseBackbone
 from thaw_core.models.dataset import TrainingData
 from thaw_core.models.items import (
-    ITEMS_PER_BLOCK,
     IdItemEncoder,
     ItemEncoder,
     TextItemEncoder,
@@ -117,18 +116,19 @@ class NeuralRecommender(Recommender):
     @torch.no_grad()
     def _items(self) -> Tensor:
         """Rounded to float32, as they are stored, so that `thaw.load` encodes the same history."""
-        items = np.arange(len(self.catalog))
-        blocks = np.array_split(items, len(items) // ITEMS_PER_BLOCK + 1)
+        blocks = in_blocks(len(self.catalog))
         return torch.cat([self.backbone.items(block).float() for block in blocks])
 
-    @torch.no_grad()
     def item_vectors(self) -> NDArray:
-        model, blocks = self.backbone, self._items.split(ITEMS_PER_BLOCK)
-        targets = [model.targets(block.to(self._dtype)).float().cpu() for block in blocks]
-        vectors = torch.cat(targets).numpy()
-        if self.backbone.reads_history:
+        return np.vstack([self.item_block(block) for block in in_blocks(len(self.catalog))])
+
+    @torch.no_grad()
+    def item_block(self, items: NDArray) -> NDArray:
+        model = self.backbone
+        vectors = model.targets(self._items[model.tensor(items)].to(self._dtype)).cpu().numpy()
+        if model.reads_history:
             return vectors
-        return np.hstack([Popular(self.catalog).item_vectors(), vectors])
+        return np.hstack([Popular(self.catalog).item_block(items), vectors])
 
     @torch.no_grad()
     def query_vectors(self, users: list[str], histories: Ragged) -> NDArray:

@@ -65,6 +65,10 @@ class Recommender(ABC):
     def item_vectors(self) -> NDArray:
         """A vector for each item of the catalog: [items, d]."""
 
+    def item_block(self, items: NDArray) -> NDArray:
+        """The vectors of some items. Override it if all of them are too wide or slow to build."""
+        return self.item_vectors()[items]
+
     @abstractmethod
     def query_vectors(self, users: list[str], histories: Ragged) -> NDArray:
         """A vector for each user and history: [queries, d].
@@ -130,8 +134,8 @@ class SimilarToHistory(Recommender):
 
     name = "text-history"
 
-    def __init__(self, vectors: NDArray) -> None:
-        self.vectors = vectors.astype(np.float64)
+    def __init__(self, vectors: NDArray | sparse.csr_array) -> None:
+        self.vectors = vectors
 
     @classmethod
     def from_state(
@@ -140,7 +144,17 @@ class SimilarToHistory(Recommender):
         return cls(catalog.text_vectors)
 
     def item_vectors(self) -> NDArray:
-        return self.vectors
+        return _dense(self.vectors)
+
+    def item_block(self, items: NDArray) -> NDArray:
+        return _dense(self.vectors[items])
 
     def query_vectors(self, users: list[str], histories: Ragged) -> NDArray:
-        return unit_length(recency_weights(histories, len(self.vectors)) @ self.vectors)
+        # Only the rows in use, since the product copies its operand to float64.
+        items, positions = np.unique(histories.values, return_inverse=True)
+        weights = recency_weights(Ragged(positions, histories.offsets), len(items))
+        return unit_length(_dense(weights @ self.vectors[items]))
+
+
+def _dense(vectors: NDArray | sparse.csr_array) -> NDArray:
+    return vectors if isinstance(vectors, np.ndarray) else vectors.toarray()

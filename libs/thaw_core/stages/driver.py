@@ -1,7 +1,8 @@
 """The main loop of an engine's driver process, shared by Spark and Ray.
 
 python -m PACKAGE             reads a JSON list of tasks from each line of standard input, runs
-                              them, and writes a `DriverReply` line to standard output
+                              them, and writes a `DriverReply` line to standard output. An empty
+                              list only starts the engine.
 python -m PACKAGE TASKS.json  runs one such list as a cluster job, and prints its `DriverReply`
                               into the job's log
 """

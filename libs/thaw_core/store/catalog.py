@@ -8,4 +8,4 @@ from thaw_core.io.tables import Snapshot
 def read_catalog(catalog: Snapshot, text_vectors: Snapshot | None = None) -> Catalog:
     """Read a `catalog` table in item order, with the text vectors if a model needs them."""
     rows = tables.read(catalog).sort_by("item")
-    return Catalog(rows, tables.read(text_vectors) if text_vectors else None)
+    return Catalog(rows, tables.dataset(text_vectors) if text_vectors else None)

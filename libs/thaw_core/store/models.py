@@ -13,7 +13,6 @@ from thaw_core.io.storage import StoredPath
 from thaw_core.io.tables import Snapshot
 from thaw_core.models.blend import Blend, Signals, fit_signals, signals_from_state
 from thaw_core.models.metadata import ModelConfig, ModelMetadata
-from thaw_core.models.neural import recommender_class
 from thaw_core.models.recommender import ModelState, Recommender
 from thaw_core.settings.runs import RUNS
 from thaw_core.stages.tables import ModelTable
@@ -50,6 +49,8 @@ def load(
         device: Where a backbone computes.
         blended: If False, a blended run gives its bare backbone.
     """
+    from thaw_core.models.neural import recommender_class  # imports torch, which takes seconds
+
     kind = recommender_class(RUNS[name])
     if not RUNS[name].is_trained:
         return kind.from_state(ModelState(), ModelConfig(name), catalog, device)

@@ -51,7 +51,6 @@ def _sample_examples(
         the sampling correction of its logit, which is -inf if it could not have been ranked.
     """
     catalog, targets = validation.catalog, validation.targets
-    item_vectors = signals.item_vectors().values()
     query_vectors = signals.query_vectors(validation.users, validation.histories).values()
     groups = [np.flatnonzero(catalog.is_cold == is_cold) for is_cold in (False, True)]
     groups = [group for group in groups if len(group)]
@@ -70,11 +69,10 @@ def _sample_examples(
         is_excluded |= catalog.launches[negatives] > times[requests, None]
         block = targets.take(requests)
         rows, positives = requests[block.owners], block.values
+        vectors = (signals.item_block(items).values() for items in (positives, negatives))
         values = [
-            np.column_stack(
-                [(query[rows] * item[positives]).sum(1), query[rows] @ item[negatives].T]
-            )
-            for query, item in zip(query_vectors, item_vectors, strict=True)
+            np.column_stack([(query[rows] * positive).sum(1), query[rows] @ negative.T])
+            for query, positive, negative in zip(query_vectors, *vectors, strict=True)
         ]
         items = np.column_stack([positives, np.tile(negatives, (len(positives), 1))])
         is_excluded = is_excluded[block.owners] | (negatives == positives[:, None])

@@ -23,6 +23,7 @@ from thaw_core.models.recommender import Recommender
 from thaw_core.models.registry import backbone_class
 from thaw_core.settings.runs import RUNS
 from thaw_core.training.blending import fit_blend
+from thaw_core.training.checkpoints import Weights
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.examples import PreferencePairs, TrainingEvents
 from thaw_core.training.losses import require_finite
@@ -38,6 +39,8 @@ UNVALIDATED_EPOCHS = 8
 
 ProgressCallback = Callable[[int, int, str], None]
 """Called before each epoch with the epochs done, the most there will be, and a line to show."""
+PlainTrainings = dict[int, tuple[list[float], list[float], Weights]]
+"""By the most epochs: the scores, losses and best weights of training at preference weight 0."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ def fit_model(
     context: DistributedContext,
     checkpoints: StoredPath | None = None,
     on_progress: ProgressCallback | None = None,
+    plain_trainings: PlainTrainings | None = None,
 ) -> FitResult:
     """Fit any run. The arguments are those of `ModelSelection`.
 
@@ -77,7 +81,9 @@ def fit_model(
     """
     kind = recommender_class(RUNS[config.run])
     if kind is NeuralRecommender:
-        return ModelSelection(data, config, context, checkpoints, on_progress).fit()
+        return ModelSelection(
+            data, config, context, checkpoints, on_progress, plain_trainings
+        ).fit()
     model, ndcg = kind.fit(data, config), None
     if config.choice:
         return FitResult(model, config.choice)
@@ -93,6 +99,8 @@ class ModelSelection:
         context: This worker's place among those that train together. By default it is alone.
         checkpoints: A folder in which to save checkpoints, and from which to resume.
         on_progress: Called on rank 0 only.
+        plain_trainings: Is read and added to. Share it between runs that differ only in their
+            preferences, so that they train at weight 0 once.
     """
 
     def __init__(
@@ -102,7 +110,9 @@ class ModelSelection:
         context: DistributedContext | None = None,
         checkpoints: StoredPath | None = None,
         on_progress: ProgressCallback | None = None,
+        plain_trainings: PlainTrainings | None = None,
     ) -> None:
+        self.plain_trainings = {} if plain_trainings is None else plain_trainings
         self.data, self.config, self.context = data, config, context or DistributedContext()
         self.checkpoints, self.on_progress = checkpoints, on_progress
         self.run, self.settings, self.catalog = RUNS[config.run], config.settings, data.catalog
@@ -151,10 +161,7 @@ class ModelSelection:
             choice = self._default_choice(min(UNVALIDATED_EPOCHS, self.settings.epochs))
             trainer = self._train(choice.preference_weight, epochs=0)
             return FitResult(self._final_model(trainer, choice), choice)
-        weights = self._preference_weights()
-        if not self.objective.pair_count:
-            weights = weights[:1]
-        trials = [self._run_trial(weight, validation) for weight in weights]
+        trials = [self._run_trial(weight, validation) for weight in self._trial_weights()]
         trainer, choice = max(trials, key=lambda trial: trial[1].validation_ndcg or 0)
         epochs = [row for each, _ in trials for row in _epoch_results(each, is_validated=True)]
         model = self._final_model(trainer, choice)
@@ -173,11 +180,11 @@ class ModelSelection:
 
     def _run_trial(self, weight: float, validation: Validation) -> tuple[Trainer, Hyperparameters]:
         trainer = self._train(weight, self.settings.epochs, validation)
-        ndcg, blend = max(trainer.scores), None
-        if self.run.blended:
+        ndcg, blend = max(trainer.scores), PRIOR if self.run.blended else None
+        if self.run.blended and (self.config.fits_blend or len(self._trial_weights()) > 1):
             signals = Signals(self.recommender(trainer), self.catalog)
             blend = fit_blend(signals, validation, self.seed)
-            ndcg = validation.ndcg(Blend(signals, blend), controls_exposure=True)
+            ndcg = validation.ndcg(Blend(signals, blend), True, self.context.device)
         return trainer, Hyperparameters(
             epochs=trainer.best_epoch, preference_weight=weight, blend=blend, validation_ndcg=ndcg
         )
@@ -190,7 +197,7 @@ class ModelSelection:
             require_finite(trainer.model, "train")
             if validation is None:
                 return 0
-            return validation.ndcg(self.recommender(trainer), self.run.blended)
+            return validation.ndcg(self.recommender(trainer), self.run.blended, self.context.device)
 
         def report(epoch: int) -> None:
             if self.on_progress and self.context.rank == 0:
@@ -209,8 +216,16 @@ class ModelSelection:
                     f", validation NDCG {trainer.scores[-1]:.4f}" if validation else "",
                 )
 
+        if not weight and epochs in self.plain_trainings:
+            trainer.scores, trainer.losses, trainer.best = self.plain_trainings[epochs]
         trainer.fit(epochs, score, report, log_epoch)
+        if not weight:
+            self.plain_trainings[epochs] = trainer.scores, trainer.losses, trainer.best
         return trainer
+
+    def _trial_weights(self) -> tuple[float, ...]:
+        """The preference weights to try. Without preferences, all would give the same model."""
+        return self._preference_weights()[: None if self.objective.pair_count else 1]
 
     def _preference_weights(self) -> tuple[float, ...]:
         """The weights of the preference loss among which validation chooses."""

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from thaw_core.data.arrays import to_micros
-from thaw_core.data.catalog import Catalog
+from thaw_core.data.catalog import Catalog, in_blocks
 from thaw_core.data.ragged import Ragged
 from thaw_core.data.seen import MOMENT_ORDER, SeenSoFar
 from thaw_core.evaluation.metrics import discounts, ranks_in
@@ -19,6 +20,8 @@ from thaw_core.ranking.topk import Ranker
 from thaw_core.settings import LIST_LENGTH
 
 MAX_REQUESTS = 5000
+MAX_CANDIDATES = 2**17
+"""Of a larger catalog, only the true items and this many others are ranked."""
 COMPARISON_LEVEL = 0.2
 """The share of slots that cold items get when models with controlled exposure are compared."""
 
@@ -56,13 +59,17 @@ class Validation:
     def targets(self) -> Ragged:
         return Ragged.from_arrow(self.requests["targets"])
 
-    def ndcg(self, model: Recommender, controls_exposure: bool) -> float:
+    def ndcg(self, model: Recommender, controls_exposure: bool, device: str = "cpu") -> float:
         """NDCG@50 over warm and cold queries, ranked as the backtest ranks."""
+        # A catalog is in hash order, so its first items are a sample.
+        items = np.union1d(np.arange(min(len(self.catalog), MAX_CANDIDATES)), self.targets.values)
         ranker = Ranker(
-            model.item_vectors(),
-            self.catalog.is_cold,
-            self.catalog.launches,
+            np.vstack([model.item_block(items[block]) for block in in_blocks(len(items))]),
+            self.catalog.is_cold[items],
+            self.catalog.launches[items],
             scorer_from(model.scorer_parameters()),
+            items,
+            device,
         )
         warm, cold = ranker.rank(
             model.query_vectors(self.users, self.histories),

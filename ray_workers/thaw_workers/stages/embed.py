@@ -4,13 +4,14 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from thaw_core.data.arrays import positions_in, to_lists
-from thaw_core.data.catalog import texts_by_length
+from thaw_core.data.arrays import find_vectors, to_lists, to_matrix
+from thaw_core.data.catalog import TEXT_COLUMNS, distinct_texts
 from thaw_core.data.hashing import digest
-from thaw_core.data.schemas import TEXT_VECTORS
-from thaw_core.hardware.kernels import use_onednn
 from thaw_core.io import tables
+from thaw_core.io.storage import StoredPath
 from thaw_core.settings import Embed
 from thaw_core.stages import progress
 from thaw_core.stages.parts import Parts
@@ -18,71 +19,97 @@ from thaw_core.stages.specs.preparing import EmbedTask
 from thaw_workers.placement import place_actors
 from thaw_workers.pool import Pool
 
-TEXTS_PER_PART = 512
+TEXTS_PER_JOB, ITEMS_PER_PART = 512, 2**14
 
 
 class EmbedActor:
-    """Embed one part's texts with a sentence-transformers model, and write the part."""
+    """Embed one job's texts with a sentence-transformers model, and write them to its file."""
 
-    def __init__(self, settings: Embed, parts: Parts, device: str) -> None:
+    def __init__(self, settings: Embed, device: str) -> None:
         from sentence_transformers import SentenceTransformer  # slow, and only actors need it
 
-        self.parts = parts
+        from thaw_core.hardware.kernels import use_onednn
+
         self.model = SentenceTransformer(settings.model, revision=settings.revision, device=device)
         if device == "cpu":
             use_onednn(self.model)
 
-    def __call__(self, job: tuple[int, pa.Table]) -> None:
-        number, items = job
-        texts = items["text"].to_pylist()
+    def __call__(self, job: tuple[StoredPath, list[str]]) -> None:
+        file, texts = job
         vectors = self.model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
-        self.parts.write(number, items.append_column("vector", to_lists(vectors)))
+        file.write_parquet(pa.table({"vector": to_lists(vectors)}))
+
+
+class _TextVectors:
+    """A vector for each distinct text. The first that is filled in gives their width."""
+
+    def __init__(self, count: int) -> None:
+        self.values, self.is_filled = np.zeros((count, 0), np.float32), np.zeros(count, bool)
+
+    def fill(self, rows: NDArray, vectors: NDArray) -> None:
+        if not self.values.size:
+            self.values = np.zeros((len(self.is_filled), vectors.shape[1]), np.float32)
+        self.values[rows], self.is_filled[rows] = vectors, True
 
 
 def run(tasks: list[EmbedTask]) -> None:
     for task in tasks:
-        items = _keyed_texts(task)
-        cached = _read_cached_vectors(task, items["key"])
-        positions = positions_in(items["key"], cached["key"])
-        reused = items.filter(positions >= 0).append_column(
-            "vector", cached["vector"].take(positions[positions >= 0])
-        )
-        new = items.filter(positions < 0)
-        count, name = -(-len(new) // TEXTS_PER_PART), digest(new["key"].to_pylist())
-        # The folder is named for the missing texts: finished parts are valid only for those.
-        parts = Parts(task.outputs.text_vectors, task.in_scratch(name))
-        rows = np.split(np.arange(len(new)), range(TEXTS_PER_PART, len(new), TEXTS_PER_PART))
-        jobs = [(n, new.take(rows[n])) for n in parts.missing(count)]
-        placement = place_actors(task.resources)
-        total, done = sum(part["text"].nbytes for _, part in jobs), 0
-        with Pool(
-            partial(EmbedActor, task.params.embed, parts, placement.device), placement
-        ) as pool:
-            for (_, part), _ in pool.map(task, jobs):
-                done += part["text"].nbytes
-                progress.report(task, done, total)
-        parts.write(count, reused)
-        progress.tell(task, f"Texts embedded: {len(new):,}. Known already: {len(reused):,}.")
-        parts.commit(count + 1)
+        items = task.inputs.items.read(["item_id", *TEXT_COLUMNS])
+        texts, text_of_item = distinct_texts(items)
+        encoder = task.params.embed.model_dump()
+        keys = pa.array([digest([encoder, text]) for text in texts], pa.string())
+        has_text = np.array(list(map(bool, texts)), bool)
+        vectors = _TextVectors(len(texts))
+        _read_known(task, keys, has_text, vectors)
+        known, new = vectors.is_filled.sum(), np.flatnonzero(has_text & ~vectors.is_filled)
+        _embed(task, texts, keys, new, vectors)
+        progress.tell(task, f"Texts embedded: {len(new):,}. Known already: {known:,}.")
+        parts = Parts(task.outputs.text_vectors, task.in_scratch("text_vectors"))
+        blocks = _split(np.flatnonzero(has_text[text_of_item]), ITEMS_PER_PART)
+        for number, block in enumerate(blocks):
+            rows = text_of_item[block]
+            columns = items["item_id"].take(block), to_lists(vectors.values[rows]), keys.take(rows)
+            parts.write(number, pa.table(columns, ["item_id", "vector", "key"]))
+        parts.commit(len(blocks))
 
 
-def _keyed_texts(task: EmbedTask) -> pa.Table:
-    """Return each item's text, with a cache key that hashes the text and the model's settings."""
-    encoder = task.params.embed.model_dump()
-    texts = texts_by_length(task.inputs.items.read())
-    return pa.Table.from_pylist(
-        [{"item_id": name, "text": text, "key": digest([encoder, text])} for name, text in texts],
-        pa.schema(dict.fromkeys(["item_id", "text", "key"], pa.string())),
-    )
-
-
-def _read_cached_vectors(task: EmbedTask, keys: pa.ChunkedArray) -> pa.Table:
-    """Return the vectors that earlier runs stored under any of these keys."""
-    cached = TEXT_VECTORS.empty_table()
+def _read_known(
+    task: EmbedTask, keys: pa.Array, is_wanted: NDArray[np.bool_], vectors: _TextVectors
+) -> None:
+    """Fill in the vectors that earlier runs stored under these keys."""
     for snapshot in filter(None, map(tables.latest, task.known_vectors)):
-        if len(keys) and "key" in tables.dataset(snapshot).schema.names:
-            rows = tables.read(snapshot, TEXT_VECTORS.names).cast(TEXT_VECTORS)
-            rows = rows.filter(positions_in(rows["key"], keys) >= 0)
-            keys = keys.filter(positions_in(keys, rows["key"]) < 0)
-            cached = pa.concat_tables([cached, rows])
-    return cached
+        missing, stored = np.flatnonzero(is_wanted & ~vectors.is_filled), tables.dataset(snapshot)
+        if len(missing) and "key" in stored.schema.names:
+            for rows, found in find_vectors(keys.take(missing), stored, "key", "vector"):
+                vectors.fill(missing[rows], found)
+
+
+def _embed(
+    task: EmbedTask, texts: list[str], keys: pa.Array, rows: NDArray, vectors: _TextVectors
+) -> None:
+    """Embed some of the texts: by length for little padding, and in jobs that survive a crash."""
+    ordered = sorted(rows.tolist(), key=lambda row: (len(texts[row]), texts[row]))
+    # A file is named for its texts, so it is valid whichever others are missing.
+    files = {
+        f"embedded/{digest(keys.take(job).to_pylist())}.parquet": job
+        for job in _split(np.array(ordered, int), TEXTS_PER_JOB)
+    }
+    finished = {f"embedded/{file.base_name}" for file in task.in_scratch("embedded").entries()}
+    jobs = [
+        (task.in_scratch(name), [texts[row] for row in job])
+        for name, job in files.items()
+        if name not in finished
+    ]
+    placement = place_actors(task.resources)
+    total, done = sum(len(text) for _, job in jobs for text in job), 0
+    with Pool(partial(EmbedActor, task.params.embed, placement.device), placement) as pool:
+        for (_, embedded), _ in pool.map(task, jobs):
+            done += sum(map(len, embedded))
+            progress.report(task, done, total)
+    for name, job in files.items():
+        file = task.in_scratch(name)
+        vectors.fill(job, to_matrix(pq.read_table(file.key, filesystem=file.system)["vector"]))
+
+
+def _split(rows: NDArray, size: int) -> list[NDArray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -26,6 +26,7 @@ class EncodeParts:
 
     task: EncodeTask
     count: int
+    item_count: int
 
     @property
     def queries(self) -> Parts:
@@ -41,8 +42,7 @@ class EncodeParts:
 
     def commit(self) -> None:
         self.queries.commit(self.count)
-        items = self.task.inputs.catalog.dataset().count_rows()
-        self.items.commit(-(-items // ITEMS_PER_PART))
+        self.items.commit(-(-self.item_count // ITEMS_PER_PART))
         self.scorer.commit(1)
 
 
@@ -57,6 +57,7 @@ class EncodeActor:
         outputs, number = job
         task = outputs.task
         if self.loaded is None or self.loaded[0] != task:
+            self.loaded = None  # free the last model first
             run, table = task.params.run, task.inputs.model
             model = models.load(
                 run,
@@ -68,7 +69,7 @@ class EncodeActor:
             self.loaded = task, model, task.inputs.moments.dataset()
         (_, model, moments), draw = self.loaded, pc.field("draw")
         if number == 0:
-            for n, rows in enumerate(item_parts(model)):
+            for n, rows in enumerate(item_parts(model, outputs.item_count)):
                 outputs.items.write(n, rows)
             outputs.scorer.write(0, scorer_rows(model))
         part = (draw >= number / outputs.count) & (draw < (number + 1) / outputs.count)
@@ -79,7 +80,8 @@ def run(tasks: list[EncodeTask]) -> None:
     jobs = []
     for task in tasks:
         count = task.inputs.moments.dataset().count_rows() // MOMENTS_PER_PART + 1
-        jobs += [(EncodeParts(task, count), number) for number in range(count)]
+        outputs = EncodeParts(task, count, task.inputs.catalog.dataset().count_rows())
+        jobs += [(outputs, number) for number in range(count)]
     placement = place_actors(tasks[0].resources)
     done: Counter[str] = Counter()
     with Pool(partial(EncodeActor, placement.device), placement) as pool:

@@ -130,7 +130,7 @@ def test_log_lines_appear_only_when_asked_for(
     def fail(*_):
         raise StageError("It broke.")
 
-    monkeypatch.setattr(Executor, "run", fail)
+    monkeypatch.setattr(Executor, "submit", fail)
     result = backtest(files, "--set", 'runs=["popular"]', options=options, **variables)
     *logged, last = result.stderr.splitlines()
     line = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (\w+) thaw\.[\w.]+: Step ingest .*")

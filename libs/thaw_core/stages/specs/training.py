@@ -131,7 +131,7 @@ class JudgeTask(Task):
 class TrainTask(Task):
     """A model for each run."""
 
-    stage, engine, version = "train", "ray", 5
+    stage, engine, version = "train", "ray", 6
     is_long = True
 
     class Params(TaskParams):
@@ -141,6 +141,8 @@ class TrainTask(Task):
         seed: int
         choice: Hyperparameters | None
         """What another folder's backtest chose. With it, this task refits."""
+        for_serving: bool | None
+        """Serving reads only the backbone, so its validation need not fit the frozen blend."""
 
         def fingerprinted(self) -> dict[str, Any]:
             """Without the settings that this run ignores, so that they do not retrain it."""

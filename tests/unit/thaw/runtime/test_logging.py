@@ -58,7 +58,7 @@ def test_a_failure_is_logged_without_another_librarys_message(
 
 
 def test_an_engine_logs_one_start_and_one_stop_and_no_property(tmp_path, logged, monkeypatch):
-    driver = SimpleNamespace(run=lambda *_: None)
+    driver = SimpleNamespace(send=lambda _: None, is_idle=lambda: True)
     monkeypatch.setattr("thaw.engines.jars.required", lambda *_: [])
     monkeypatch.setattr("thaw.engines.executor.start_driver", lambda *_: nullcontext(driver))
     resources = Resources(spark_conf={"spark.authenticate.secret": "made-up"})
