@@ -36,7 +36,7 @@ def test_ctrl_c_with_both_engines_up_then_kill_9_on_the_rerun(command, tmp_path)
 
     killed = watch(command, when_an_actor_runs(signal.SIGKILL))
     psutil.wait_procs(killed.survivors, timeout=10)
-    assert "split validation: up to date" in killed.err
+    assert "ingest: up to date" in killed.err
     assert killed.survivors == []
     assert thaw.status(tmp_path / "out").set_index("step").state["embed"] == "to do"
 

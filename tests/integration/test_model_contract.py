@@ -45,9 +45,7 @@ def model(name, split, tmp_path_factory):
 
 
 def scores_of(model, queries):
-    items = to_matrix(next(item_parts(model, len(model.item_vectors())))["vector"]).astype(
-        np.float64
-    )
+    items = to_matrix(next(item_parts(model, ITEMS))["vector"]).astype(np.float64)
     return scorer_from(model.scorer_parameters())(queries, items)
 
 
@@ -136,7 +134,7 @@ def test_a_blended_run_can_be_loaded_without_its_blend(split, tmp_path):
     )
     bare = load(blended=False).item_vectors()
     assert bare.shape == (ITEMS, 16)
-    np.testing.assert_array_equal(bare, load().signals.item_vectors()["backbone"])
+    np.testing.assert_array_equal(bare, load().signals.item_block(np.arange(ITEMS))["backbone"])
 
 
 def test_the_example_in_the_docs_learns_each_users_topic():

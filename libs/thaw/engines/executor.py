@@ -52,20 +52,20 @@ class Executor(ExitStack):
         self.workspace, self.resources, self.say = workspace, resources, say
         self.input_bytes = input_bytes
         self.running: dict[Engine, DriverProcess] = {}
-        self._starts_ray_early = False
+        self._early: list[Engine] = []
         self._cleanups = {name: self.enter_context(ExitStack()) for name in PACKAGES}
 
     def check(self, stages: Iterable[str]) -> None:
         """Raise InputError now if a cluster that these stages need cannot be reached.
 
-        A local Ray that they need will start with the first task, so that it is ready in time.
+        A local engine that they need will start with the first task, so that it is ready in time.
         """
         needed = {STAGES[stage] for stage in stages}
         if "spark" in needed:
             spark.require_master(self.resources)
         if "ray" in needed:
             ray.require_cluster(self.resources)
-        self._starts_ray_early = "ray" in needed and not self.resources.ray_address
+        self._early = [name for name in ("spark", "ray") if name in needed and self._is_local(name)]
 
     def submit(self, tasks: list[Task]) -> Callable[[], bool]:
         """Start tasks of one kind. Those that need no engine are run at once.
@@ -80,8 +80,9 @@ class Executor(ExitStack):
             return lambda: True
         driver = self._driver(kind.engine)
         driver.send(tasks)
-        if self._starts_ray_early and "ray" not in self.running:
-            self._driver("ray").send([])
+        for name in self._early:
+            if name not in self.running:
+                self._driver(name).send([])
         return driver.is_idle
 
     def wait(self) -> None:
@@ -107,6 +108,9 @@ class Executor(ExitStack):
             self.wait()
             poll()
 
+    def _is_local(self, name: str) -> bool:
+        return not (self.resources.spark_master if name == "spark" else self.resources.ray_address)
+
     def _driver(self, name: Engine) -> DriverProcess:
         if name not in self.running:
             self._cleanups[name].enter_context(_log_lifetime(name))
@@ -126,9 +130,10 @@ class Executor(ExitStack):
         else:
             environment = partial(ray.environment, resources)
             package += ".relay" if ray.uses_job_api(resources) else ""
-        is_on_cluster = bool(resources.spark_master if name == "spark" else resources.ray_address)
         return cleanup.enter_context(
-            start_driver(package, environment, self._log_file(name, cleanup), is_on_cluster)
+            start_driver(
+                package, environment, self._log_file(name, cleanup), not self._is_local(name)
+            )
         )
 
     def _log_file(self, name: str, cleanup: ExitStack) -> Path:

@@ -111,7 +111,7 @@ def _listen(requests: Queue[bytes], stop: Callable[[], None]) -> None:
 
 
 def _run_logged(run: Callable[[list[Task]], None], tasks: list[Task]) -> DriverReply:
-    names = ", ".join(f"{task.stage}-{task.fingerprint}" for task in tasks)
+    names = ", ".join(f"{task.stage}-{task.fingerprint}" for task in tasks) or "the engine"
     logger.info("Started %s", names)
     started = time.monotonic()
     reply = _attempt(run, tasks)

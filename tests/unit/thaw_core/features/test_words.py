@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
 
-from thaw_core.features.words import Tfidf, unit_tfidf
+from thaw_core.features.words import Tfidf, unit_tfidf, words
 
 TITLES = ["Red red cup", "RED pan", "blue cup", "a mug", ""]
 
@@ -21,3 +22,9 @@ def test_rows_have_unit_length_unless_they_have_no_shared_word():
 @pytest.mark.parametrize("texts", [[], [""], ["a", "-"], ["red", "blue"]])
 def test_texts_that_share_no_word_give_no_column(texts):
     assert unit_tfidf(texts).shape == (len(texts), 0)
+
+
+def test_repeated_texts_get_the_weights_of_scikit_learn():
+    texts = [*TITLES[:4], "a mug", "RED pan", "green jug", "RED pan"]
+    expected = TfidfVectorizer(analyzer=words, min_df=2, sublinear_tf=True).fit_transform(texts)
+    np.testing.assert_allclose(unit_tfidf(texts).toarray(), expected.toarray())

@@ -10,8 +10,9 @@ from toy import training_task
 
 from thaw_core.models.metadata import Hyperparameters
 from thaw_core.store.metadata import read_metadata
-from thaw_core.store.training import read_config, train_and_save
+from thaw_core.store.training import _plain_trainings, read_config, train_and_save
 from thaw_core.training.distributed import DistributedContext
+from thaw_core.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -46,3 +47,25 @@ def test_a_choice_in_the_params_reaches_the_model(split, tmp_path):
     choice = Hyperparameters(epochs=1, preference_weight=0)
     task = task.model_copy(update={"params": task.params.model_copy(update={"choice": choice})})
     assert read_config(task).choice == choice
+
+
+def test_default_does_not_repeat_the_training_of_default_no_llm(split, tmp_path, monkeypatch):
+    trained, train_epoch = [], Trainer._train_epoch
+
+    def recording(self, epoch):
+        trained.append(self.preference_weight)
+        return train_epoch(self, epoch)
+
+    def fit(folder, run, **settings):
+        trained.clear()
+        return train(training_task(tmp_path / folder, split, run, epochs=1, **settings))
+
+    monkeypatch.setattr(Trainer, "_train_epoch", recording)
+    _plain_trainings.cache_clear()
+    alone = fit("a", "default", preference_weights=[0])
+    fit("b", "default-no-llm", seed=1)
+    assert trained == [0]
+    fit("c", "default-no-llm")
+    shared = fit("d", "default", preference_weights=[0])
+    assert (trained, shared[0]) == ([], alone[0])
+    np.testing.assert_equal(shared[1], alone[1])

@@ -3,6 +3,7 @@ import logging
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,6 +20,7 @@ from thaw_core.models.metadata import Hyperparameters
 from thaw_core.models.neural import new_backbone
 from thaw_core.models.recommender import Popular
 from thaw_core.training import segments
+from thaw_core.training import validation as validating
 from thaw_core.training.adam import LazyAdam
 from thaw_core.training.blending import fit_blend
 from thaw_core.training.distributed import DistributedContext
@@ -280,3 +282,19 @@ def test_an_event_that_is_no_target_is_read_but_never_predicted():
     (events,) = selection_of("sasrec-id", tables=tables).objective.segments.read([0])
     assert len(events.keys) == len(rows) / 2
     assert events.weights[0].tolist() == [0] * 6 + [1]
+
+
+def test_a_large_catalog_is_validated_on_a_sample_and_the_true_items(monkeypatch):
+    catalog = toy_data("popular").catalog
+    validation, model, asked = Validation(TABLES["moments"][:3], catalog), Popular(catalog), []
+    whole = validation.ndcg(model, False)
+    monkeypatch.setattr(validating, "MAX_CANDIDATES", 20)
+    model.item_block = lambda items: asked.extend(items) or model.item_vectors()[items]
+    assert validation.ndcg(model, False) > whole
+    assert asked == sorted({*range(20), *validation.targets.values})
+
+
+@pytest.mark.parametrize(("run", "is_fitted"), [("default-no-llm", False), ("default", True)])
+def test_a_fit_for_serving_fits_the_blend_only_to_compare_preference_weights(run, is_fitted):
+    config = replace(toy_config(run, epochs=1), fits_blend=False)
+    assert (ModelSelection(toy_data(run), config).fit().choice.blend != PRIOR) == is_fitted
