@@ -1,24 +1,28 @@
 """What the stages of a replay share: their inputs, as each executor reads them for itself."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
 from thaw_core.data.catalog import Catalog
 from thaw_core.io import count_rows
+from thaw_core.nightly.catalogs import CatalogFeatures
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.nightly.replay import ReplayLog
 from thaw_core.stages.specs.replaying import ReplayInputs
+from thaw_core.stages.tables import CatalogTable
 from thaw_core.store import nightly
 from thaw_core.store.catalog import read_catalog
 from thaw_core.store.nightly import ModelTables
 
 FEWEST_REQUESTS, MOST_REQUESTS = 500, 250_000
 """For one task. Each adds up all the statistics, and holds its requests in memory."""
+Job, Result = TypeVar("Job"), TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,16 @@ class ReplayReader:
 
     inputs: ReplayInputs
     users: pc.Expression
+    _statistics: dict[bool, pa.Table] = field(default_factory=dict)
+
+    @cached_property
+    def clock(self) -> dict[str, int]:
+        return self.inputs.clock.read_counts()
 
     @cached_property
     def catalog(self) -> Catalog:
-        last_event = self.inputs.clock.read_counts()[count_rows.LAST_EVENT]
-        return nightly.first_seen_at(read_catalog(self.inputs.catalog), last_event)
+        catalog = read_catalog(self.inputs.catalog)
+        return nightly.first_seen_at(catalog, self.clock[count_rows.LAST_EVENT])
 
     @cached_property
     def requests(self) -> pa.Table:
@@ -42,19 +51,36 @@ class ReplayReader:
         parts = inputs.query_vectors, inputs.item_vectors, inputs.calibration
         return ModelTables(*(tables.get(run) for tables in parts))
 
+    def features(self, run: str) -> CatalogFeatures:
+        return self.model(run).features(self.catalog)
+
     def replay(self, ranker: RankerParameters, is_frozen: bool = False) -> ReplayLog:
         """If it `is_frozen`, the fit at the cut is its only refresh."""
         with_neighbours = any(signal.reads_neighbours for signal in ranker.signals)
-        statistics = nightly.read_statistics(self.inputs.statistics, with_neighbours)
+        if with_neighbours not in self._statistics:
+            rows = nightly.read_statistics(self.inputs.statistics, with_neighbours)
+            self._statistics[with_neighbours] = rows
+        rows = self._statistics[with_neighbours]
         if is_frozen:
-            cut = self.inputs.clock.read_counts()[count_rows.CUT]
-            statistics = statistics.filter(pc.equal(statistics["refresh"].cast(pa.int64()), cut))
-        return ReplayLog(self.requests, statistics, ranker.allow_repeats)
+            rows = rows.filter(
+                pc.equal(rows["refresh"].cast(pa.int64()), self.clock[count_rows.CUT])
+            )
+        return ReplayLog(self.requests, rows, ranker.allow_repeats)
 
 
-def user_ranges(spark: SparkSession, requests: int) -> DataFrame:
-    """One partition for each range of users' hashes, from `low` to `high`. Each core gets some."""
+def request_ranges(spark: SparkSession, requests: int) -> list[tuple[float, float]]:
+    """Ranges of users' hashes, each for one task. Each core gets some."""
     cores = spark.sparkContext.defaultParallelism
     count = min(cores * (requests // (cores * MOST_REQUESTS) + 1), requests // FEWEST_REQUESTS + 1)
-    bounds = (F.col("id") / count).alias("low"), ((F.col("id") + 1) / count).alias("high")
-    return spark.range(count, numPartitions=count).select(*bounds)
+    return [(n / count, (n + 1) / count) for n in range(count)]
+
+
+def on_executors(
+    spark: SparkSession, work: Callable[[Job], Result], jobs: Sequence[Job]
+) -> list[Result]:
+    """Do each job in a task of its own, in one Spark job."""
+    return spark.sparkContext.parallelize(jobs, max(1, len(jobs))).map(work).collect()
+
+
+def has_launch_dates(catalog: CatalogTable) -> bool:
+    return bool(catalog.dataset().count_rows(pc.field("launched_at").is_valid()))

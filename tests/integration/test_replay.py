@@ -116,8 +116,12 @@ def assert_serves_the_replay(out, results, run, log, start, end):
     published = published.sort_values("rank").groupby("user_id").item_id.agg(list)
     launches, compared = pd.to_datetime(results.table("items").launched_at), 0
     for user, time, expected in zip(asked.user_id, asked.timestamp, asked["items"], strict=True):
+        if model.for_user(user, 1)[0].is_holdout:
+            continue
         history = log.query("user_id == @user and timestamp < @time")
-        found = model.recommend(list(history.item_id), 50, times=list(history.timestamp), now=time)
+        found = model.recommend(
+            list(history.item_id), 50, times=list(history.timestamp), now=time, user=user
+        )
         assert [each.item_id for each in found] == list(expected)
         if history.timestamp.max() < start and not launches.between(start, time, "right").any():
             assert published[user] == list(expected[:10])
@@ -155,3 +159,61 @@ def test_a_baseline_is_served_as_it_was_replayed(verb, results, shop, tmp_path):
     )
     assert not [step for step in served.ran if "validation" in step]
     assert assert_serves_the_replay(out, results, "item-knn", log, night, night + ONE_DAY)
+
+
+def test_the_replay_the_nightly_job_and_the_loader_follow_the_same_rules(
+    verb, results, shop, events, tmp_path
+):
+    """The backtest's folder is copied, so only the steps that read rules run again."""
+    (log, items), out = shop, shutil.copytree(results.path, tmp_path / "out")
+    best, kinds = log.item_id.value_counts().index, items.set_index("item_id").category
+    users = pd.DataFrame({"user_id": [*log.user_id.unique()[5:], "unseen"]})
+    users["Dislikes"] = np.resize(kinds.unique(), len(users))
+    rules = {
+        "drop": [{"column": "category", "user": "dislikes"}],
+        "caps": [{"column": "category", "max": 4}],
+        "blocked": [best[0]],
+        "pinned": [{"item": best[40], "rank": 2}],
+    }
+    ruled = verb("backtest", log, items, out, users=users, settings=SETTINGS | {"rules": rules})
+    assert not [step for step in ruled.ran if step.startswith(("train", "split", "ranker"))]
+    cost = ruled.table("replay/rule_costs").query("run == @RUN and k == 10").iloc[0]
+    before, after = (
+        each.table("replay_metrics")
+        .query("run == @RUN and k == 10 and group == 'all'")
+        .recall.item()
+        for each in (results, ruled)
+    )
+    assert (cost.recall_without_rules, cost.recall) == pytest.approx((before, after))
+    assert after < before
+    assert "without your rules" in ruled.report.read_text()
+
+    cut, served = cut_of(events), tmp_path / "served"
+    settings = {"serving.now": cut, "serving.holdout": 0.25, "runs": [RUN]}
+    verb(
+        "recommend",
+        log[log.timestamp < cut],
+        items,
+        served,
+        users=users,
+        backtest=out,
+        settings=settings,
+    )
+    night = ruled.table("queries").timestamp.dt.floor("D").mode().max()
+    verb("refresh", log[log.timestamp < night], None, served, settings={"serving.now": night})
+    assert assert_serves_the_replay(served, ruled, RUN, log, night, night + ONE_DAY)
+    lists, model = thaw.Results(served).table("recommendations"), thaw.load(served)
+    lists = lists.assign(kind=lists.item_id.map(kinds)).merge(users, how="left")
+    assert not (lists.kind == lists.Dislikes).any()
+    assert lists.groupby(["user_id", "kind"]).size().max() == 4
+    assert set(lists.groupby("user_id").size()) == {10}
+    assert best[0] not in set(lists.item_id)
+    assert set(lists.query("reason == 'pinned'")[["rank", "item_id"]].itertuples(index=False)) == {
+        (2, best[40])
+    }
+    assert lists.is_holdout.mean() == pytest.approx(0.25, abs=0.07)
+    assert set(lists.reason[lists.is_holdout]) == {"trending", "pinned"}
+    assert "unseen" in set(lists.user_id)
+    for user, rows in lists.sort_values("rank").groupby("user_id"):
+        expected = list(zip(rows.item_id, rows.is_holdout, strict=True))
+        assert [(each.item_id, each.is_holdout) for each in model.for_user(user)] == expected

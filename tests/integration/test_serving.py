@@ -16,6 +16,7 @@ from deltalake import DeltaTable
 from stage_versions import assert_stage_versions
 
 import thaw
+from thaw.serving.audience import audience
 from thaw.synthetic import write_shop
 
 SETTINGS = {"profile": "cpu", "runs": ["default-no-llm"], "train.epochs": 2, "train.width": 32}
@@ -109,12 +110,15 @@ def assert_the_loader_agrees(shop, log):
         found = model.recommend(list(events.item_id), times=list(events.timestamp), seen=seen)
         expected = lists.get_group(user).drop(columns="user_id")
         assert [vars(each) for each in found] == expected.to_dict("records")
+        assert model.for_user(user) == found
 
 
-def test_the_loader_gives_the_lists_of_the_spark_job_without_spark_or_ray(shop):
+def test_the_loader_gives_the_lists_of_the_spark_job_with_only_the_install_for_serving(shop):
     assert_the_loader_agrees(shop, shop.log)
     script = "import sys, thaw; print(len(thaw.load(sys.argv[1]).recommend(['P0001'], 3)), "
-    script += "{'pyspark', 'ray'} & set(sys.modules))"
+    script += (
+        "{'pyspark', 'ray', 'torch', 'pyarrow', 'pandas', 'sklearn', 'typer'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script, shop.out]) == b"3 set()\n"
 
 
@@ -156,6 +160,50 @@ def test_the_loader_lists_an_item_from_its_launch_with_no_refresh(shop):
         model.recommend([], now="soon")
 
 
+def ids(slots):
+    return [each.item_id for each in slots]
+
+
+def test_the_loader_filters_one_call_finds_similar_items_and_orders_given_ones(shop):
+    model, user = thaw.load(shop.out), shop.first.user_id[0]
+    category = shop.items.set_index("item_id").category
+    assert set(category[ids(model.for_user(user, keep={"Category": "dogs"}))]) == {"Dogs"}
+    assert "Dogs" not in set(category[ids(model.for_user(user, 99, drop={"category": ["Dogs"]}))])
+    assert set(ids(model.for_user("nobody", among=shop.best[:4]))) == set(shop.best[1:4])
+    assert ids(model.for_user("nobody")) == ids(model.recommend([]))
+    alike = model.similar(shop.best[3], 5)
+    assert set(category[ids(alike)]) == {category[shop.best[3]]}
+    assert {(each.reason, each.reason_item) for each in alike} == {("like", shop.best[3])}
+    assert model.similar("no such item") == []
+    known = [each for each in model.for_user(user) if not each.is_new]
+    ordered = model.rank([*ids(known)[::-1], "no such item", known[0].item_id], user=user)
+    assert ids(ordered) == ids(known)
+    with pytest.raises(thaw.InputError, match="'categry': did you mean 'category'"):
+        model.for_user(user, keep={"categry": "Dogs"})
+
+
+def test_every_row_names_its_release_and_a_reason_from_its_users_history(shop):
+    lists, model = shop.first, thaw.load(shop.out)
+    assert set(lists.release) == {model.release} == set(shop.results.table("published").release)
+    liked = lists[lists.reason == "like"]
+    had = set(zip(shop.log.user_id, shop.log.item_id, strict=True))
+    assert had.issuperset(zip(liked.user_id, liked.reason_item, strict=True))
+    assert lists.reason_item.notna().sum() == len(liked) > len(lists) / 4
+
+
+def test_an_audience_is_of_users_who_buy_such_things_and_lack_the_item(shop):
+    category = shop.items.set_index("item_id").category
+    coffee = shop.log.item_id.map(category).eq("Coffee").groupby(shop.log.user_id).any()
+    found = audience(shop.out, ["coming", shop.best[3]], 20)
+    assert found.groupby("item_id", sort=False)["rank"].agg(list).to_dict() == dict.fromkeys(
+        ["coming", shop.best[3]], list(range(1, 21))
+    )
+    assert coffee[found.user_id[:20]].mean() > 2 * coffee.mean()
+    assert found.merge(shop.log[shop.log.event == "purchase"], on=["user_id", "item_id"]).empty
+    with pytest.raises(thaw.InputError, match="no item 'absent'"):
+        audience(shop.out, ["absent"], 5)
+
+
 def test_the_same_command_again_does_nothing(verb, shop):
     assert verb("recommend", *shop.files("all", None, None), k=K, settings=SETTINGS).ran == ()
     assert set(thaw.status(shop.out).state) == {"done"}
@@ -180,8 +228,17 @@ def refreshed(verb, shop, tmp_path_factory):
 
 def test_a_refresh_serves_a_new_item_by_its_title_and_takes_late_events(verb, refreshed):
     shop, lists, taken = refreshed, refreshed.lists(), refreshed.first.iloc[0]
-    stages = ["ingest", "continuity", "embed", "requests", "encode", "publish", "release"]
-    assert [step.split()[0] for step in shop.ran] == stages
+    stages = {
+        "ingest",
+        "continuity",
+        "embed",
+        "requests",
+        "encode",
+        "publish",
+        "monitor",
+        "release",
+    }
+    assert sorted(step.split()[0] for step in shop.ran) == sorted(stages)
     assert "Texts embedded: 1." in shop.said
     assert DeltaTable(shop.out / "tables/recommendations").version() == 1
     assert len(shop.results.table("interactions")) == len(shop.log.drop_duplicates(EVENT)) - 1

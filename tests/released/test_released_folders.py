@@ -22,7 +22,7 @@ def assert_as_released(root, name):
         assert sorted(exported.read_text().splitlines()) == sorted(lines)
     model = thaw.load(root / name)
     for history, rows in expected["lists"]:
-        found = [vars(each) for each in model.recommend(history)]
+        found = [{key: vars(each)[key] for key in rows[0]} for each in model.recommend(history)]
         assert found == [row | {"score": pytest.approx(row["score"], abs=1e-4)} for row in rows]
 
 

@@ -7,17 +7,23 @@ import pyarrow as pa
 
 from thaw_core.data.arrays import to_lists
 from thaw_core.data.catalog import Catalog
-from thaw_core.data.schemas import CALIBRATION, SALES_COLUMNS, STATISTICS, TIME
+from thaw_core.data.schemas import ATTRIBUTES, CALIBRATION, SALES_COLUMNS, STATISTICS, TIME
 from thaw_core.data.times import DAY
 from thaw_core.nightly import cooccurrence, recipes
+from thaw_core.nightly.catalogs import CatalogFeatures
 from thaw_core.nightly.exposure import ExposurePolicy
 from thaw_core.nightly.history import History, RequestBatch
-from thaw_core.nightly.items import ItemFeatures, ItemStatistics
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.nightly.ranker import NightlyRanker
+from thaw_core.nightly.statistics import RunningStatistics
 
 TOPICS = ("coffee", "tent", "puppy", "paint", "knife", "lamp", "sock", "bike")
+MARKETS = ("DE", "FR", "de | UK", "")
 OPEN_DAYS = 100
+
+
+def attributes(cells):
+    return [{"name": name, "value": value} for name, value in cells.items() if value]
 
 
 def statistics_of(events, as_of, since=-np.inf):
@@ -70,11 +76,18 @@ class Shop:
         ids = [f"i{item}" for item in range(self.size)]
         titles = [f"{TOPICS[topic]} style{item // 24}" for item, topic in enumerate(topics)]
         rows = {"item_id": ids, "title": titles, "launched_at": launches, "first_seen": launches}
+        self.cells = [
+            {"Topic": TOPICS[topic], "brand": f"b{item % 5}", "sold in": MARKETS[item % 7 % 4]}
+            for item, topic in enumerate(topics)
+        ]
+        rows["attributes"] = pa.array([attributes(each) for each in self.cells], ATTRIBUTES)
         self.catalog = Catalog(pa.table(rows))
         typical = list(self.histories().values())
         sample = {"history": [[ids[item] for item, _ in events] for events in typical]}
         sample["vector"] = to_lists(self.encode(typical))
-        self.features = ItemFeatures(self.catalog, self.vectors, pa.table(sample).cast(CALIBRATION))
+        self.features = CatalogFeatures(
+            self.catalog, self.vectors, pa.table(sample).cast(CALIBRATION)
+        )
 
     def histories(self, before=np.inf):
         found = defaultdict(list)
@@ -98,7 +111,7 @@ class Shop:
         return RequestBatch(requests, self.encode(histories), self.size)
 
     def statistics(self, *tables):
-        items = ItemStatistics(self.features)
+        items = RunningStatistics(self.features)
         for rows in tables:
             items.add(rows)
         return items

@@ -1,165 +1,193 @@
 """Publish: each user's top k, and the other tables that the release stage then makes public."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from math import ceil
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pydantic import BaseModel
+from pyspark import TaskContext
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
+from thaw_core.data import schemas
 from thaw_core.data.arrays import to_lists
-from thaw_core.data.ragged import Ragged
-from thaw_core.data.schemas import RECOMMENDATIONS, STATISTICS, VECTOR, extend
 from thaw_core.data.times import as_micros
 from thaw_core.errors import InputError
-from thaw_core.nightly import recipes
-from thaw_core.nightly.items import ItemFeatures, ItemStatistics, compact
-from thaw_core.nightly.parameters import RankerParameters
-from thaw_core.nightly.ranker import NightlyRanker
-from thaw_core.nightly.replay import ReplayLog
-from thaw_core.nightly.rows import RecommendationBuilder
+from thaw_core.format import FORMAT
+from thaw_core.io.storage import StoredPath
+from thaw_core.nightly.bundle import BUNDLE, QUERY_ENCODER, SHARD, Bundle, UserShard
+from thaw_core.nightly.history import MAX_BATCH, History, RequestBatch, batch_size
+from thaw_core.nightly.rows import list_rows
+from thaw_core.stages import parts, progress
 from thaw_core.stages.specs.serving import PublishTask
-from thaw_core.store import nightly
-from thaw_core.store.catalog import read_catalog
-from thaw_jobs import delta
-from thaw_jobs.replaying import user_ranges
+from thaw_core.store import bundles, nightly
+from thaw_jobs import bundling, delta
+from thaw_jobs.replaying import has_launch_dates, on_executors, request_ranges
 
 Batches = Iterator[pa.RecordBatch]
-_ROWS = extend(RECOMMENDATIONS, vector=VECTOR)
-"""A list's first row also has its user's vector."""
 
 
-@dataclass(frozen=True)
-class Publisher:
-    """Reads tonight's tables, on the driver or on an executor."""
+class _Listed(BaseModel):
+    """What one task wrote."""
 
-    task: PublishTask
-    parameters: RankerParameters
-
-    @property
-    def model(self) -> nightly.ModelTables:
-        inputs = self.task.inputs
-        return nightly.ModelTables(inputs.query_vectors, inputs.item_vectors, inputs.calibration)
-
-    def features(self) -> ItemFeatures:
-        return self.model.features(read_catalog(self.task.inputs.catalog))
-
-    def ranker(self) -> NightlyRanker:
-        """It reads the compacted statistics, as `thaw.load` will."""
-        items = ItemStatistics(self.features())
-        items.add(nightly.read_statistics(self.task.outputs.statistics))
-        return NightlyRanker(self.parameters, items)
-
-    def compacted(self, batches: Batches) -> Batches:
-        features = self.features()
-        for batch in batches:
-            yield from compact(pa.table(batch), features).to_batches()
-
-    def lists(self, ranges: Batches) -> Batches:
-        ranker, inputs = self.ranker(), self.task.inputs
-        builder = RecommendationBuilder.of(ranker)
-        for users in (
-            nightly.users_between(**row) for batch in ranges for row in batch.to_pylist()
-        ):
-            requests = nightly.read_requests(inputs.requests, users)
-            replay = ReplayLog(requests, STATISTICS.empty_table(), self.parameters.allow_repeats)
-            for rows, batch in replay.batches(ranker.items, self.model.queries(users)):
-                owners, listed = builder.rows(ranker.lists(batch, self.task.params.k))
-                firsts = pa.array(owners, mask=listed["rank"].to_numpy() > 1)
-                vectors = to_lists(ranker.query_vectors(batch)).take(firsts)
-                listed = listed.add_column(0, "user_id", requests["user_id"].take(rows[owners]))
-                yield from listed.append_column("vector", vectors).cast(_ROWS).to_batches()
+    lists: list[str] = []
+    vectors: list[str] = []
+    counts: dict[str, int] = {}
 
 
 def run(spark: SparkSession, task: PublishTask) -> None:
     params, inputs, outputs = task.params, task.inputs, task.outputs
-    publisher = Publisher(task, ranker_parameters(task))
-    launches = inputs.catalog.read(["launched_at"])["launched_at"]
-    if params.run == "newest" and launches.null_count == len(launches):
+    _check(task)
+    (folder := bundling.folder_of(task)).remove_folder()
+    (built,) = on_executors(spark, bundling.build, [task])
+    if isinstance(built, InputError):
+        raise built
+    ranges = request_ranges(spark, inputs.requests.dataset().count_rows())
+    done = on_executors(spark, partial(_list_range, task), [None, *enumerate(ranges)])
+    done += _list_users_with_no_history(spark, task)
+    for encoder in inputs.query_encoder.read().to_pylist() if inputs.query_encoder else ():
+        assert inputs.query_encoder
+        source = StoredPath(inputs.query_encoder.path) / encoder["files"] / QUERY_ENCODER
+        source.copy(folder / QUERY_ENCODER)
+    for table, files in (
+        (outputs.fallback, done[0].lists),
+        (outputs.recommendations, [name for each in done[1:] for name in each.lists]),
+        (outputs.user_vectors, [name for each in done for name in each.vectors]),
+        (outputs.item_vectors, built.vector_files),
+    ):
+        parts.commit(table, files, table.SCHEMA.names)
+    counts = sum((Counter(each.counts) for each in done), Counter[str]())
+    for line in (*built.notes, *_notes(counts, built.index_recall)):
+        progress.tell(task, line)
+    row = {"format": FORMAT, "release": bundling.release_of(task), "files": folder.name}
+    outputs.bundle.write(pa.Table.from_pylist([row], schemas.BUNDLE))
+    outputs.ranker.write(nightly.ranker_rows([bundling.parameters_of(task, params.run)]))
+    outputs.published.write(_summary(task, built, counts))
+
+
+def _check(task: PublishTask) -> None:
+    params = task.params
+    runs = [params.run, *([params.holdout.run] if params.holdout else [])]
+    if "newest" in runs and not has_launch_dates(task.inputs.catalog):
         raise InputError(
             "The run newest needs launch dates: add a launched_at column to the items."
         )
-    statistics = delta.read(spark, inputs.statistics)
-    if recipes.reads_neighbours(params.run):
-        statistics = statistics.mapInArrow(publisher.compacted, from_arrow_schema(STATISTICS))
-    delta.write(outputs.statistics, statistics)
-    ranker = publisher.ranker()
-    builder, is_late = (
-        RecommendationBuilder.of(ranker),
-        ranker.items.features.launches > as_micros(params.now),
-    )
-    ranges = user_ranges(spark, inputs.requests.dataset().count_rows())
-    known = ranges.mapInArrow(publisher.lists, from_arrow_schema(_ROWS)).cache()
-    rows = known.drop("vector")
-    if inputs.cold_users.dataset().count_rows():
-        fallbacks = partial(_fallbacks, builder, params.k, is_late)
-        rows = rows.union(delta.read(spark, inputs.cold_users).mapInArrow(fallbacks, rows.schema))
-    delta.write(outputs.recommendations, rows)
-    delta.write(outputs.user_vectors, known.where("rank = 1").select("user_id", "vector"))
-    outputs.fallback.write(builder.rows(builder.fallbacks([np.empty(0)], params.k, is_late))[1])
-    is_listable = ranker.items.features.is_listable & ~is_late
-    outputs.item_vectors.write(item_vectors(ranker, is_listable))
-    outputs.ranker.write(nightly.ranker_rows([publisher.parameters]))
-    outputs.published.write(summary(rows, ranker, is_listable, params.k))
+    if "repeat" in runs and not params.allow_repeats:
+        raise InputError("The run repeat needs repeats: set split.allow_repeats=true.")
+    nightly.require_user_columns(task.inputs.users, params.rules.user_columns)
 
 
-def ranker_parameters(task: PublishTask) -> RankerParameters:
-    """The fitted ranker, under tonight's settings."""
-    params = task.params
-    unfitted = RankerParameters(
-        run=params.run, signals=recipes.variants(params.run, params.allow_repeats)[0]
-    )
-    fitted = nightly.read_rankers(task.inputs.rankers) if task.inputs.rankers else {}
-    ranker = (
-        RankerParameters.model_validate_json(params.ranker)
-        if params.ranker
-        else fitted.get(params.run, unfitted)
-    )
-    tonight = params.model_dump(include={"new_days", "new_events", "allow_repeats"})
-    return ranker.model_copy(update=tonight).with_exposure(params.exposure, params.k)
+def _list_range(task: PublishTask, job: tuple[int, tuple[float, float]] | None) -> _Listed:
+    """The lists of a numbered range of users, or with None the fallback."""
+    bundle = bundles.load(bundling.folder_of(task), BUNDLE, Bundle)
+    if job:
+        return _list_shard(task, bundle, f"{job[0]:05}", bundling.read_shard(task, job[1]))
+    anyone = History(False).request(as_micros(task.params.now), bundle.rules.allowed_for(()))
+    batch = RequestBatch([anyone], None, bundle.items.features.size)
+    _, rows = list_rows(bundle, bundle.answer(batch, np.zeros(1, bool), bundle.k))
+    return _Listed(lists=parts.write_files(task.outputs.fallback, rows.to_batches()))
 
 
-def _fallbacks(
-    builder: RecommendationBuilder, k: int, is_late: np.ndarray, batches: Iterable[pa.RecordBatch]
-) -> Batches:
-    for batch in filter(len, batches):
-        seen = Ragged.from_arrow(batch["newly_seen"])
-        owners, rows = builder.rows(
-            builder.fallbacks([seen[n] for n in range(len(seen))], k, is_late)
+def _list_users_with_no_history(spark: SparkSession, task: PublishTask) -> list[_Listed]:
+    """Those with only rows that are no events, and those whom only the rules' users file has."""
+    inputs, columns = task.inputs, task.params.rules.user_columns
+    if not columns and not inputs.cold_users.dataset().count_rows():
+        return []
+    users = delta.read(spark, inputs.cold_users).withColumn("attributes", F.lit(None).cast("int"))
+    if inputs.users and columns:
+        others = delta.read(spark, inputs.users).join(
+            delta.read(spark, inputs.requests), "user_id", "anti"
         )
-        yield from rows.add_column(0, "user_id", batch["user_id"].take(owners)).to_batches()
+        users = users.drop("attributes").join(others, "user_id", "full")
+    for name, kind in (("newly_seen", "int"), ("new_items", "int"), ("new_times", "long")):
+        empty = F.array().cast(f"array<{kind}>")
+        users = users.withColumn(name, F.coalesce(name, empty) if name in users.columns else empty)
+
+    def work(batches: Batches) -> Batches:
+        if held := list(filter(len, batches)):
+            rows, context = pa.Table.from_batches(held), TaskContext.get()
+            assert context
+            cells = [nightly.user_values(each, columns) for each in rows["attributes"].to_pylist()]
+            bundle = bundles.load(bundling.folder_of(task), BUNDLE, Bundle)
+            name = f"new-{context.partitionId():05}"
+            listed = _list_shard(task, bundle, name, bundling.shard_of(rows, cells, None))
+            yield pa.record_batch({"listed": [listed.model_dump_json()]})
+
+    found = users.mapInArrow(work, "listed string").collect()
+    return [_Listed.model_validate_json(row.listed) for row in found]
 
 
-def item_vectors(ranker: NightlyRanker, is_listable: np.ndarray) -> pa.Table:
-    """For a vector index: the dot product with a user's vector, plus `boost`, finds candidates."""
-    return pa.table(
-        {
-            "item_id": ranker.items.features.catalog.ids,
-            "vector": to_lists(ranker.item_vectors()),
-            "boost": np.where(is_listable, ranker.bias, 0),
-            "is_new": ranker.is_new,
-            "is_listable": is_listable,
-        }
+def _list_shard(task: PublishTask, bundle: Bundle, name: str, shard: UserShard) -> _Listed:
+    """Add the shard to the bundle, and write its users' lists and vectors."""
+    bundles.save(bundling.folder_of(task), SHARD + name, shard, UserShard)
+    ids, now, counts = (
+        shard.ids.to_arrow().cast(pa.string()),
+        as_micros(task.params.now),
+        Counter[str](),
+    )
+    is_indexed = (
+        bundle.served.refresh.shortlister and not bundle.holdout and len(shard.items.values)
+    )
+    size, vectors = MAX_BATCH // 4 if is_indexed else batch_size(bundle.items.features.size), []
+
+    def lists() -> Batches:
+        for rows in (np.arange(n, min(n + size, len(ids))) for n in range(0, len(ids), size)):
+            batch, users = shard.batch(rows, bundle, now), ids.take(rows)
+            is_holdout = np.array([bundle.is_holdout(user) for user in users.to_pylist()])
+            owners, listed = list_rows(bundle, bundle.answer(batch, is_holdout, bundle.k))
+            if len(shard.items.values):
+                vectors.append(
+                    pa.record_batch(
+                        {"user_id": users, "vector": to_lists(bundle.ranker.query_vectors(batch))}
+                    )
+                )
+            counts.update(
+                users=len(np.unique(owners)),
+                slots=len(owners),
+                new_slots=int(listed["is_new"].to_numpy().sum()),
+                short=int((np.bincount(owners, minlength=len(rows)) < bundle.k).sum()),
+                unmatched=sum(
+                    len(values := shard.values(row)) < len(bundle.rules.settings.user_columns)
+                    or not all(values)
+                    for row in rows
+                ),
+            )
+            listed = listed.add_column(0, "user_id", users.take(owners))
+            yield from listed.append_column("is_holdout", pa.array(is_holdout[owners])).to_batches()
+
+    files = parts.write_files(task.outputs.recommendations, lists())
+    return _Listed(
+        lists=files, vectors=parts.write_files(task.outputs.user_vectors, vectors), counts=counts
     )
 
 
-def summary(rows: DataFrame, ranker: NightlyRanker, is_listable: np.ndarray, k: int) -> pa.Table:
-    found = rows.agg(F.count_if(F.col("rank") == 1), F.count("*"), F.count_if("is_new"))
-    users, slots, new_slots = found.collect()[0]
-    policy, new_share = ranker.parameters.policy, new_slots / max(1, slots)
+def _notes(counts: Counter[str], index_recall: float | None) -> Iterator[str]:
+    if index_recall is not None:
+        yield f"An index gave the candidates. It finds {index_recall:.1%} of the exact lists."
+    if counts["short"]:
+        yield f"Users for whom too few items are left to fill a list: {counts['short']:,}"
+    if counts["unmatched"]:
+        yield f"Users with no value in a column that a rule matches: {counts['unmatched']:,}"
+
+
+def _summary(task: PublishTask, built: bundling.BuiltBundle, counts: Counter[str]) -> pa.Table:
+    ranker, k = bundling.parameters_of(task, task.params.run), task.params.k
+    policy, new_share = ranker.policy, counts["new_slots"] / max(1, counts["slots"])
     row = {
-        "users": users,
-        "slots": slots,
+        "users": counts["users"],
+        "slots": counts["slots"],
         "k": k,
-        "new_items": int((ranker.is_new & is_listable).sum()),
+        "new_items": built.new_items,
         "new_share": new_share,
         "level": policy.max_share if policy.is_exact else policy.level,
         "offset": 0.0,
         "cap": ceil(policy.max_share * k),
         "typical_new_share": new_share,
+        "release": bundling.release_of(task),
+        "index_recall": built.index_recall,
+        "per_family": ranker.per_family,
     }
-    return pa.Table.from_pylist([row])
+    return pa.Table.from_pylist([row], schemas.PUBLISHED)

@@ -8,25 +8,27 @@ from pyspark.sql import SparkSession
 from thaw_core.data.arrays import to_micros
 from thaw_core.data.hashing import rehash, seed_of
 from thaw_core.nightly import fitting, recipes
+from thaw_core.nightly.catalogs import families_of
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.settings.runs import BASELINES, RUNS
 from thaw_core.stages import progress
 from thaw_core.stages.specs.replaying import RankerTask
 from thaw_core.store.nightly import ranker_rows, users_between
-from thaw_jobs.replaying import ReplayReader
+from thaw_jobs.replaying import ReplayReader, has_launch_dates, on_executors
 
 SCORED_REQUESTS, READ_REQUESTS = 6000, 200_000
 """More are read than scored, so that a few very active users do not make up the sample."""
+MOST_SCORES, FEWEST_SCORED = 6 * 10**8, 1000
+"""Fewer requests are scored in a catalog of over 100,000 items."""
 
 
 def run(spark: SparkSession, task: RankerTask) -> None:
     runs = list(task.params.runs)
-    launches = task.inputs.catalog.read(["launched_at"])["launched_at"]
-    if "newest" in runs and launches.null_count == len(launches):
+    if "newest" in runs and not has_launch_dates(task.inputs.catalog):
         runs.remove("newest")
         progress.tell(task, "The run newest is left out, since no item has a launch date.")
-    slowest_first = spark.sparkContext.parallelize(runs[::-1], max(1, len(runs)))
-    task.outputs.rankers.write(ranker_rows(slowest_first.map(partial(fit, task)).collect()[::-1]))
+    slowest_first = on_executors(spark, partial(fit, task), runs[::-1])
+    task.outputs.rankers.write(ranker_rows(slowest_first[::-1]))
 
 
 def fit(task: RankerTask, run: str) -> RankerParameters:
@@ -37,27 +39,23 @@ def fit(task: RankerTask, run: str) -> RankerParameters:
     reader = ReplayReader(task.inputs, users_between(0, READ_REQUESTS / total))
     users = np.array([seed_of(user) for user in reader.requests["user_id"].to_pylist()], np.int64)
     keys = rehash(users ^ to_micros(reader.requests["timestamp"]), "ranker")
-    model = reader.model(run)
+    count = np.clip(MOST_SCORES // len(reader.catalog), FEWEST_SCORED, SCORED_REQUESTS)
     validation = fitting.ValidationSet(
         reader.replay(variants[0]),
-        keys.argsort().argsort() < SCORED_REQUESTS,
-        model.features(reader.catalog),
-        model.queries(reader.users),
+        keys.argsort().argsort() < count,
+        reader.features(run),
+        reader.model(run).queries(reader.users),
     )
     if not RUNS[run].blended:
         return fitting.choose_variant(variants, validation)
     fitted = fitting.fit_weights(variants[0], validation)
     # Exposure depends on the lead over the baselines, whether or not they are among the runs.
     baselines = [variants_of(name, params)[0] for name in BASELINES]
-    return fitted.model_copy(
-        update={
-            "curve": fitting.exposure_curve(fitted, validation),
-            "baseline_recall": fitting.best_recall(baselines, validation),
-        }
-    )
+    families = families_of(reader.catalog, params.family_column)
+    return fitting.measure(fitted, baselines, validation, families)
 
 
 def variants_of(run: str, params: RankerTask.Params) -> list[RankerParameters]:
-    settings = params.model_dump(exclude={"runs"})
+    settings = params.model_dump(exclude={"runs", "family_column"})
     variants = recipes.variants(run, params.allow_repeats)
     return [RankerParameters(run=run, signals=signals, **settings) for signals in variants]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from thaw.config import variants
 from thaw.pipelines.builder import Dataset, Pin, PlanBuilder, unpinned
-from thaw.pipelines.replay import add_rankers, add_replay_inputs
+from thaw.pipelines.replay import add_rankers, add_replay_inputs, add_users
 from thaw.runtime.plan import VALIDATION, Plan
 from thaw_core.data.hashing import digest
 from thaw_core.io.sources import Source
@@ -86,6 +86,7 @@ def _add_backtest(builder: PlanBuilder) -> ReportTask.Inputs:
         curves=tested.frozen.curves,
         exposure=tested.frozen.exposure,
         rankers=tested.lists.rankers,
+        rule_costs=tested.lists.rule_costs,
         profile=log.profile,
         audit=audit.audit if audit else None,
         catalog=test.catalog,
@@ -124,8 +125,14 @@ def _add_evaluation(
     lists = builder.add(
         ReplayTask,
         f"{folder}replay/",
-        ReplayTask.Params(exposure=settings.exposure, k=settings.serving.k),
-        ReplayTask.Inputs(**dict(replay), rankers=rankers),
+        ReplayTask.Params(
+            exposure=settings.exposure,
+            variety=settings.variety,
+            rules=settings.rules,
+            is_validation=not validated,
+            k=settings.serving.k,
+        ),
+        ReplayTask.Inputs(**dict(replay), rankers=rankers, users=add_users(builder)),
     ).outputs
     shortlists = {
         name: _add_shortlists(builder, f"{folder}runs/{name}/", name, data, split, models.get(name))

@@ -2,10 +2,31 @@
 
 from thaw.pipelines.builder import Dataset, PlanBuilder
 from thaw.runtime.plan import VALIDATION
+from thaw_core.errors import InputError
 from thaw_core.nightly.recipes import reads_neighbours
+from thaw_core.settings.runs import RUNS
 from thaw_core.stages import tables as t
-from thaw_core.stages.specs.preparing import SplitTask
+from thaw_core.stages.specs.preparing import IngestUsersTask, SplitTask
 from thaw_core.stages.specs.replaying import RankerTask, ReplayInputs, StatisticsTask
+
+
+def replayed_runs(builder: PlanBuilder) -> tuple[str, ...]:
+    """The runs whose served lists differ from their frozen ones. Rules make that true of all."""
+    has_rules = bool(builder.settings.rules or builder.settings.variety.max_per_family)
+    runs = builder.runs.items()
+    return tuple(name for name, run in runs if run.is_nightly or (has_rules and run.is_servable))
+
+
+def add_users(builder: PlanBuilder, earlier: t.UsersTable | None = None) -> t.UsersTable | None:
+    """The users file, or else `earlier`. Raise InputError if a rule needs one and there is none."""
+    if source := builder.plan.sources.get("users"):
+        params = IngestUsersTask.Params(users=source, ingest=builder.settings.ingest)
+        return builder.add(
+            IngestUsersTask, "customers/", params, IngestUsersTask.Inputs()
+        ).outputs.users
+    if not earlier and (columns := builder.settings.rules.user_columns):
+        raise InputError(f"A rule matches the users' column {columns[0]!r}: give --users FILE.")
+    return earlier
 
 
 def add_replay_inputs(
@@ -33,12 +54,18 @@ def add_replay_inputs(
         served=served,
     )
     log = builder.add(StatisticsTask, folder, params, inputs).outputs
-    blended = {name: models[name] for name, run in builder.runs.items() if run.blended}
+    modelled = [name for name in replayed_runs(builder) if not RUNS[name].is_baseline]
     vectors = {
         name: builder.add_encode(
-            f"{folder}runs/{name}/", name, data, split.catalog, split.moments, model, False
+            f"{folder}runs/{name}/",
+            name,
+            data,
+            split.catalog,
+            split.moments,
+            models.get(name),
+            False,
         )
-        for name, model in blended.items()
+        for name in modelled
     }
     replay = ReplayInputs(
         catalog=split.catalog,
@@ -48,8 +75,11 @@ def add_replay_inputs(
         query_vectors={name: each.query_vectors for name, each in vectors.items()},
         item_vectors={name: each.item_vectors for name, each in vectors.items()},
         calibration={
-            name: builder.add_calibration(folder, name, data, split.catalog, model, split.sequences)
-            for name, model in blended.items()
+            name: builder.add_calibration(
+                folder, name, data, split.catalog, models[name], split.sequences
+            )
+            for name in modelled
+            if RUNS[name].blended
         },
     )
     return replay, log.queries
@@ -58,10 +88,11 @@ def add_replay_inputs(
 def add_rankers(builder: PlanBuilder, validation: ReplayInputs) -> t.RankersTable:
     settings = builder.settings
     params = RankerTask.Params(
-        runs=tuple(name for name, run in builder.runs.items() if run.is_nightly),
+        runs=replayed_runs(builder),
         new_days=settings.serving.new_days,
         new_events=settings.serving.new_events,
         allow_repeats=settings.split.allow_repeats,
+        family_column=settings.variety.column,
     )
     return builder.add(
         RankerTask, VALIDATION, params, RankerTask.Inputs(**dict(validation))

@@ -3,18 +3,25 @@
 from dataclasses import dataclass
 
 from thaw.pipelines.builder import Dataset, Pin, PlanBuilder
-from thaw.pipelines.replay import add_rankers, add_replay_inputs
+from thaw.pipelines.monitoring import add_monitor
+from thaw.pipelines.replay import add_rankers, add_replay_inputs, add_users
 from thaw.runtime.plan import VALIDATION, BaseSnapshot, Plan
 from thaw_core.io.sources import Source
 from thaw_core.models.metadata import Hyperparameters
 from thaw_core.nightly import recipes
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.settings import Settings
-from thaw_core.settings.runs import RUNS
+from thaw_core.settings.runs import BACKBONES, RUNS
 from thaw_core.stages import tables as t
 from thaw_core.stages.specs.preparing import ContinuityTask, IngestTask, ServingIngest
 from thaw_core.stages.specs.ranking import RequestsTask
-from thaw_core.stages.specs.serving import FitSettings, PublishTask, ReleaseTask
+from thaw_core.stages.specs.serving import (
+    ExportTask,
+    FitSettings,
+    HoldoutSettings,
+    PublishTask,
+    ReleaseTask,
+)
 
 
 @dataclass(frozen=True)
@@ -124,10 +131,11 @@ def _add_requests(
     builder: PlanBuilder, log: IngestTask.Outputs, basis: BaseSnapshot
 ) -> RequestsTask.Outputs:
     settings = builder.settings
+    runs = [*settings.runs, *[settings.serving.holdout_run] * (settings.serving.holdout > 0)]
     params = RequestsTask.Params(
         split=settings.split,
         every=settings.replay.every,
-        with_neighbours=any(map(recipes.reads_neighbours, settings.runs)),
+        with_neighbours=any(map(recipes.reads_neighbours, runs)),
         seed=settings.seed,
         now=basis.now,
     )
@@ -157,13 +165,30 @@ def _add_lists(
         )
     if model and RUNS[name].blended and not calibration:  # a model of format 1 or 2
         calibration = builder.add_calibration("", name, data, today.catalog, model, today.moments)
+    encoder = None if fit else basis.table("query_encoder", t.EncoderTable)
+    if model and not encoder and RUNS[name].model in BACKBONES:
+        sources = ExportTask.Inputs(
+            model=model, catalog=today.catalog, text_vectors=data.text_vectors
+        )
+        encoder = builder.add(
+            ExportTask, "export/", ExportTask.Params(run=name), sources
+        ).outputs.query_encoder
+    users = add_users(builder, basis.table("users", t.UsersTable))
+    holdout = HoldoutSettings(
+        share=serving.holdout, run=serving.holdout_run, seed=serving.holdout_seed
+    )
     pending = builder.add(
         PublishTask,
         "pending/",
         PublishTask.Params(
             run=name,
             k=serving.k,
+            max_history=settings.split.max_history,
             exposure=settings.exposure,
+            variety=settings.variety,
+            rules=settings.rules,
+            holdout=holdout if holdout.share else None,
+            index=serving.index,
             new_days=serving.new_days,
             new_events=serving.new_events,
             allow_repeats=settings.split.allow_repeats,
@@ -175,6 +200,8 @@ def _add_lists(
             statistics=today.statistics,
             requests=today.moments,
             cold_users=today.cold_users,
+            users=users,
+            query_encoder=encoder,
             query_vectors=vectors.query_vectors if vectors else None,
             item_vectors=vectors.item_vectors if vectors else None,
             calibration=calibration,
@@ -190,6 +217,9 @@ def _add_lists(
         text_vectors=data.text_vectors,
         model=model,
         calibration=calibration,
+        query_encoder=encoder,
+        users=users,
+        monitoring=add_monitor(builder, data.log, basis, pending.recommendations),
     )
     # Both commands release to the same tables, so that readers have one place to look.
     PlanBuilder(builder.plan, settings).add(ReleaseTask, "", params, inputs)

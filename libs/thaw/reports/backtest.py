@@ -61,6 +61,8 @@ def contents(task: ReportTask, workspace: Workspace, sweep: pd.DataFrame) -> dic
         "replayed": _by_key(replayed),
         "gaps": _gaps(gaps, verdict, k),
         "trials": _trials(read_rankers(inputs.rankers).get(shown), k),
+        "variety": _variety(read_rankers(inputs.rankers).get(shown), k),
+        "rule_costs": [row for row in inputs.rule_costs.read().to_pylist() if row["k"] == k],
         "by_sales": plots.by_sales(breakdown, plotted, k),
         "by_week": plots.by_week(breakdown, plotted, k),
         "examples": examples(task, verdict.run),
@@ -110,6 +112,12 @@ def _trials(ranker: RankerParameters | None, k: int) -> dict[str, Any] | None:
         (recalls[0], float(np.interp(ranker.policy.level, levels, recalls))) if has_cost else None
     )
     return {"policy": ranker.policy, "cost": cost}
+
+
+def _variety(ranker: RankerParameters | None, k: int) -> dict[str, Any] | None:
+    if ranker is None or not ranker.per_family:
+        return None
+    return {"limit": ranker.per_family, "loss": ranker.family_loss(ranker.per_family, k)}
 
 
 def _stage_seconds(workspace: Workspace) -> dict[str, float]:

@@ -205,8 +205,19 @@ CURVES = of(
 )
 EXPOSURE = of(run=STRING, level=DOUBLE, offset=DOUBLE, cap=INT, chosen_by=STRING)
 SWEEP = pa.schema([*of(setting=STRING, value=STRING), *METRICS])
-LISTS = of(rank=INT, item_id=STRING, score=FLOAT, is_cold=BOOL, is_new=BOOL)
-RECOMMENDATIONS = pa.schema([*of(user_id=STRING), *LISTS])
+LISTS = of(
+    rank=INT,
+    item_id=STRING,
+    score=FLOAT,
+    is_cold=BOOL,
+    is_new=BOOL,
+    reason=STRING,
+    reason_item=STRING,
+    release=STRING,
+)
+RECOMMENDATIONS = pa.schema([*of(user_id=STRING), *LISTS, *of(is_holdout=BOOL)])
+BUNDLE = of(format=LONG, release=STRING, files=STRING)
+RULE_COSTS = of(run=STRING, k=LONG, recall=DOUBLE, recall_without_rules=DOUBLE, filled_share=DOUBLE)
 PUBLIC_VECTORS = of(item_id=STRING, vector=VECTOR, boost=DOUBLE, is_new=BOOL, is_listable=BOOL)
 PUBLISHED = of(
     users=LONG,
@@ -218,6 +229,9 @@ PUBLISHED = of(
     offset=DOUBLE,
     cap=LONG,
     typical_new_share=DOUBLE,
+    release=STRING,
+    index_recall=DOUBLE,
+    per_family=LONG,
 )
 MONITORING = of(
     release=STRING,

@@ -1,11 +1,13 @@
 """Which items the same users bought close together, and what that says of each item's buyers."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from thaw_core.data.times import DAY
-from thaw_core.models.recommender import unit_length
+from thaw_core.features.vectors import unit_length
 
 WINDOW = 10
 """Two items co-occur if a user first bought them within this many new items of each other."""
@@ -24,7 +26,7 @@ def growth(micros: NDArray | int) -> NDArray:
 def strongest(rows: sparse.csr_array) -> sparse.csr_array:
     """Keep each row's NEIGHBOURS largest entries. Of equal ones, the earlier items stay."""
     rows.sort_indices()
-    keys, ends = rows.data.astype(np.float32), rows.indptr
+    keys, ends = rows.data.astype(np.float32, copy=True), rows.indptr
     for row in np.flatnonzero(np.diff(ends) > NEIGHBOURS):
         weights, kept = keys[ends[row] : ends[row + 1]], rows.data[ends[row] : ends[row + 1]]
         least = np.partition(weights, -NEIGHBOURS)[-NEIGHBOURS]
@@ -35,6 +37,7 @@ def strongest(rows: sparse.csr_array) -> sparse.csr_array:
     return rows
 
 
+@dataclass
 class Cooccurrence:
     """A growing item-by-item matrix of pair weights.
 
@@ -42,20 +45,26 @@ class Cooccurrence:
     wait in a second matrix, so that a day's cost does not depend on how many came before.
     """
 
-    def __init__(self, size: int) -> None:
-        self._settled = self._pending = sparse.csr_array((size, size))
+    settled: sparse.csr_array
+    pending: sparse.csr_array | None = None
 
     def add(self, items: NDArray, rows: sparse.csr_array) -> None:
         """Add `rows[n]` to the row of `items[n]`."""
         cells = np.repeat(items, np.diff(rows.indptr)), rows.indices
-        self._pending += sparse.coo_array((rows.data, cells), self._pending.shape).tocsr()
-        if 8 * self._pending.nnz > self._settled.nnz:
-            self._settled += self._pending
-            self._pending = sparse.csr_array(self._settled.shape)
+        added = sparse.coo_array((rows.data, cells), self.settled.shape).tocsr()
+        self.pending = added if self.pending is None else self.pending + added
+        if 8 * self.pending.nnz > self.settled.nnz:
+            self.settled, self.pending = self.settled + self.pending, None
 
     def rows(self, items: NDArray, scale: float) -> sparse.csr_array:
-        """[items, catalog]: each item's strongest neighbours, with their weights times `scale`."""
-        return strongest((self._settled[items] + self._pending[items]) * scale)
+        """[items, catalog]: each item's strongest neighbours, with their weights times `scale`.
+
+        The weights are rounded to float32, in which a release stores them.
+        """
+        rows = self.settled[items]
+        rows = rows if self.pending is None else rows + self.pending[items]
+        rows.data = (rows.data * scale).astype(np.float32)
+        return strongest(rows)
 
 
 class BuyerVectors:
@@ -65,7 +74,7 @@ class BuyerVectors:
     """
 
     def __init__(self, centred: NDArray[np.float64]) -> None:
-        self.centred, self.vectors = centred, unit_length(centred)
+        self.centred, self.vectors = centred, unit_length(centred).astype(np.float32)
         self._sums = np.zeros_like(centred)
 
     def add(self, items: NDArray, sums: NDArray, first_weights: NDArray) -> None:

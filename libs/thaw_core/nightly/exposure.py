@@ -1,18 +1,10 @@
-"""How much room new items get in a served list, and how a list is put together.
+"""How much room new items get in a served list."""
 
-Every rule holds for each prefix of a list, so the top 10 is the start of the top 50.
-"""
-
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import floor
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from thaw_core.ranking.topk import NO_ITEM, TopK
 from thaw_core.settings import LIST_LENGTH, Exposure
 
 LEAST_LEVEL, UNVALIDATED_LEVEL, MOST_LEVEL = 0.025, 0.1, 0.2
@@ -34,6 +26,10 @@ class ExposurePolicy(BaseModel, frozen=True):
     def is_limited(self) -> bool:
         return self.is_exact or self.max_share < 1
 
+    @property
+    def explores(self) -> bool:
+        return self.is_exact or self.level > 0
+
 
 POLICIES = (
     *(ExposurePolicy(max_share=share) for share in (0, 0.1, 0.3, 0.6)),
@@ -49,77 +45,6 @@ class PolicyRecall(BaseModel, frozen=True):
     recall: list[float]
     known_recall: list[float]
     """Of the queries whose item was not new."""
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """For each request, enough items to make its list under any policy."""
-
-    ranked: TopK
-    """By score. For a limit, it has the best k new items and the best k others."""
-    picks: TopK
-    """The items to try, best first."""
-    is_new: NDArray[np.bool_]
-    """[catalog]"""
-    phases: NDArray[np.float64]
-    """In [0, 1). It shifts a request's slots, so that a share holds on average at any length."""
-
-    def lists(self, policy: ExposurePolicy, k: int) -> TopK:
-        """The lists. An item that is moved up gets the next one's score, so that scores fall."""
-        lists = TopK(self.ranked.items[:, :k].copy(), self.ranked.scores[:, :k].copy())
-        if policy == ExposurePolicy():
-            return lists
-        for row, phase in enumerate(self.phases.tolist()):
-            of_ranked, of_picks = (_scores_by_item(top, row) for top in (self.ranked, self.picks))
-            ranked, picks, scores = list(of_ranked), list(of_picks), of_ranked | of_picks
-            if policy.is_limited:
-                items = self._limited(ranked, picks, policy, phase, k)
-            else:
-                items = _with_trials(ranked[:k], picks, policy.level, phase)
-            lists.items[row, : len(items)] = items
-            lists.scores[row, : len(items)] = [scores[item] for item in items]
-        lists.scores[:] = np.maximum.accumulate(lists.scores[:, ::-1], axis=1)[:, ::-1]
-        return lists
-
-    def _limited(
-        self, ranked: list[int], picks: list[int], policy: ExposurePolicy, phase: float, k: int
-    ) -> list[int]:
-        place = {item: n for n, item in enumerate(ranked)}
-        known = deque(item for item in ranked if not self.is_new[item])
-        new = [item for item in ranked if self.is_new[item]]
-        picks, items, taken = picks if policy.is_exact else [], list[int](), 0
-        while len(items) < k and (known or new):
-            has_room = taken < floor(policy.max_share * (len(items) + 1) + phase)
-            if new and (not known or (has_room and place[new[0]] < place[known[0]])):
-                item = new[0]
-            elif has_room and picks:
-                item = picks[0]
-            else:
-                items.append(known.popleft())
-                continue
-            items.append(item)
-            new, picks = ([other for other in queue if other != item] for queue in (new, picks))
-            taken += 1
-        return items
-
-
-def _scores_by_item(top: TopK, row: int) -> dict[int, float]:
-    scores = dict(zip(top.items[row].tolist(), top.scores[row].tolist(), strict=True))
-    scores.pop(NO_ITEM, None)
-    return scores
-
-
-def _with_trials(ranked: list[int], picks: list[int], level: float, phase: float) -> list[int]:
-    """Put the picks in their slots, never the first. One that is there already displaces none."""
-    items, slot = list(ranked), 0
-    for number, pick in enumerate(picks if level else (), start=1):
-        slot = max(slot + 1, -floor((phase - number) / level) - 1)
-        if slot >= len(items):
-            break
-        if pick not in items[:slot]:
-            items.pop(items.index(pick) if pick in items else -1)
-            items.insert(slot, pick)
-    return items
 
 
 def choose_policy(

@@ -1,6 +1,6 @@
-"""Fit a nightly ranker on the replayed validation split: its weights, and its exposure curve."""
+"""Fit a nightly ranker on the replayed validation split: weights, exposure and variety."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +10,16 @@ from scipy.optimize import minimize
 from thaw_core.data.hashing import rehash
 from thaw_core.data.ragged import Ragged
 from thaw_core.evaluation.metrics import discounts, ranks_in
-from thaw_core.nightly.exposure import POLICIES, PolicyRecall
+from thaw_core.nightly.catalogs import CatalogFeatures
+from thaw_core.nightly.exposure import POLICIES, ExposurePolicy, PolicyRecall
 from thaw_core.nightly.history import RequestBatch
-from thaw_core.nightly.items import ItemFeatures, ItemStatistics
-from thaw_core.nightly.parameters import RankerParameters
+from thaw_core.nightly.parameters import FAMILY_LIMITS, RankerParameters
 from thaw_core.nightly.ranker import NightlyRanker
 from thaw_core.nightly.replay import ReplayLog
-from thaw_core.nightly.signals import Signal
+from thaw_core.nightly.scoring import BatchScorer
+from thaw_core.nightly.signals import ItemSignal, Signal, VectorSignal
+from thaw_core.nightly.statistics import RunningStatistics
+from thaw_core.ranking.topk import TopK
 from thaw_core.settings import LIST_LENGTH
 
 SAMPLED_ITEMS, MAX_TARGETS = 256, 40
@@ -30,10 +33,10 @@ class ValidationSet:
 
     replay: ReplayLog
     wanted: NDArray[np.bool_]
-    features: ItemFeatures
+    features: CatalogFeatures
     vectors: NDArray | None
 
-    def batches(self, items: ItemStatistics) -> Iterator[tuple[RequestBatch, Ragged]]:
+    def batches(self, items: RunningStatistics) -> Iterator[tuple[RequestBatch, Ragged]]:
         """Each batch of requests, with their targets."""
         targets = Ragged.from_arrow(self.replay.requests["targets"])
         for rows, batch in self.replay.batches(items, self.vectors, self.wanted):
@@ -42,17 +45,16 @@ class ValidationSet:
 
 def choose_variant(variants: list[RankerParameters], validation: ValidationSet) -> RankerParameters:
     """The variant with the best NDCG. Of equals, the first."""
-    items, gains = ItemStatistics(validation.features), np.zeros(len(variants))
-    rankers = [NightlyRanker(variant, items) for variant in variants]
-    for batch, targets in validation.batches(items) if len(variants) > 1 else ():
-        for n, ranker in enumerate(rankers):
-            gains[n] += discounts(ranks_in(ranker.lists(batch, LIST_LENGTH).items, targets)).sum()
-    return variants[int(gains.argmax())]
+    items = RunningStatistics(validation.features)
+    rankers, found = [NightlyRanker(variant, items) for variant in variants], _no_counts(variants)
+    for batch, targets in validation.batches(items):
+        found += [_rank_counts(ranker.lists(batch, LIST_LENGTH), targets) for ranker in rankers]
+    return variants[int((found @ discounts(np.arange(LIST_LENGTH + 1))).argmax())]
 
 
 def fit_weights(prior: RankerParameters, validation: ValidationSet) -> RankerParameters:
     """The weights under which the real next items are likeliest, by softmax regression."""
-    items = ItemStatistics(validation.features)
+    items = RunningStatistics(validation.features)
     ranker = NightlyRanker(prior, items)
     examples = [_examples(ranker, batch, targets) for batch, targets in validation.batches(items)]
     if not examples:
@@ -76,7 +78,8 @@ def _examples(ranker: NightlyRanker, batch: RequestBatch, targets: Ragged) -> tu
         The signals' values, [signals, requests, samples]. How many items each sample stands for,
         and how many queries it is the target of, each [requests, samples].
     """
-    scores, size = ranker.scores(batch), min(SAMPLED_ITEMS, batch.catalog_size)
+    scorer = ranker.scorer(batch)
+    scores, size = scorer.scores().values, min(SAMPLED_ITEMS, batch.catalog_size)
     is_allowed = np.isfinite(scores)
     chances = np.exp(0.7 * (scores - scores.max(axis=1, keepdims=True, initial=-1e30)))
     chances = (chances + 0.3 * chances.mean(axis=1, keepdims=True)) * is_allowed
@@ -93,15 +96,30 @@ def _examples(ranker: NightlyRanker, batch: RequestBatch, targets: Ragged) -> tu
     is_target = np.isinf(priorities[rows, columns])
     stands_for = np.where(is_target, 1, np.maximum(1, threshold / (chances[rows, columns] + 1e-30)))
     labels = is_target * (targets.lengths / kept.lengths.clip(1))[:, None]
-    values = [_cells(signal, batch, ranker.items, columns) for signal in ranker.parameters.signals]
+    values = _values(ranker, scorer, columns)
     parts = np.stack(values), stands_for * is_allowed[rows, columns], labels
     return tuple(part.astype(np.float32) for part in parts)
 
 
-def _cells(signal: Signal, batch: RequestBatch, items: ItemStatistics, columns: NDArray) -> NDArray:
-    values = signal.values(batch, items)
-    dense = values if isinstance(values, np.ndarray) else values.toarray()
-    return np.take_along_axis(dense, columns, axis=1)
+def _values(ranker: NightlyRanker, scorer: BatchScorer, columns: NDArray) -> list[NDArray]:
+    """Each signal's unweighted values at each request's own items."""
+    items, products, found = ranker.items, dict[type, NDArray](), []
+    known = {term.signal: prepared for term, prepared in scorer.terms}
+
+    def values_of(signal: Signal) -> NDArray:
+        prepared = known[signal] if signal in known else signal.prepare(scorer.batch, items)
+        return signal.at(prepared, items, columns)
+
+    for signal in ranker.parameters.signals:
+        if isinstance(signal, ItemSignal):
+            found.append(signal.of_items(items)[columns])
+        elif isinstance(signal, VectorSignal):
+            if type(signal) not in products:
+                products[type(signal)] = values_of(signal)
+            found.append(products[type(signal)] * signal.factors(items)[columns])
+        else:
+            found.append(values_of(signal))
+    return found
 
 
 def _softmax_regression(
@@ -126,41 +144,47 @@ def _softmax_regression(
     return minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
 
 
-def best_recall(baselines: list[RankerParameters], validation: ValidationSet) -> list[float]:
-    """At each list length from 1, the recall of the best of these rankers."""
-    items = ItemStatistics(validation.features)
-    rankers, found = (
-        [NightlyRanker(each, items) for each in baselines],
-        np.zeros((len(baselines), LIST_LENGTH + 1)),
-    )
+def measure(
+    parameters: RankerParameters,
+    baselines: list[RankerParameters],
+    validation: ValidationSet,
+    families: NDArray[np.int32],
+) -> RankerParameters:
+    """Add the recall under each exposure policy and each family limit, and the best baseline's."""
+    items, limits = RunningStatistics(validation.features), (0, *FAMILY_LIMITS)
+    exploring = parameters.model_copy(update={"policy": POLICIES[-1]})
+    ranker = NightlyRanker(exploring, items, families=families)
+    others = [NightlyRanker(each, items) for each in baselines]
+    of_all, of_known, of_limits, of_others = map(_no_counts, (POLICIES, POLICIES, limits, others))
     for batch, targets in validation.batches(items):
-        for counts, ranker in zip(found, rankers, strict=True):
-            counts += _rank_counts(ranks_in(ranker.lists(batch, LIST_LENGTH).items, targets))
-    return _recalls(found).max(axis=0).tolist()
+        candidates = ranker.candidates(batch, LIST_LENGTH)
+        known = targets.where(~candidates.is_new[targets.values])
+        for n, policy in enumerate(POLICIES):
+            lists = candidates.lists(policy, 0, LIST_LENGTH)
+            of_all[n] += _rank_counts(lists, targets)
+            of_known[n] += _rank_counts(lists, known)
+        for counts, limit in zip(of_limits, limits, strict=True):
+            counts += _rank_counts(candidates.lists(ExposurePolicy(), limit, LIST_LENGTH), targets)
+        of_others += [_rank_counts(other.lists(batch, LIST_LENGTH), targets) for other in others]
+    if not of_all.any():
+        return parameters
+    points = zip(POLICIES, _recalls(of_all).tolist(), _recalls(of_known).tolist(), strict=True)
+    found = {
+        "curve": [PolicyRecall(policy=p, recall=r, known_recall=known) for p, r, known in points],
+        "family_recall": dict(zip(limits, _recalls(of_limits).tolist(), strict=True)),
+        "baseline_recall": _recalls(of_others).max(axis=0).tolist(),
+    }
+    return parameters.model_copy(update=found)
 
 
-def _rank_counts(ranks: NDArray) -> NDArray:
+def _no_counts(variants: Sized) -> NDArray:
+    return np.zeros((len(variants), LIST_LENGTH + 1))
+
+
+def _rank_counts(lists: TopK, targets: Ragged) -> NDArray:
     """How many queries have each rank, where 0 is a miss."""
-    return np.bincount(ranks, minlength=LIST_LENGTH + 1)
+    return np.bincount(ranks_in(lists.items, targets), minlength=LIST_LENGTH + 1)
 
 
 def _recalls(counts: NDArray) -> NDArray:
     return (counts[..., 1:].cumsum(axis=-1) / counts.sum(axis=-1, keepdims=True).clip(1)).round(6)
-
-
-def exposure_curve(parameters: RankerParameters, validation: ValidationSet) -> list[PolicyRecall]:
-    """The recall under each of POLICIES, at every list length. Empty if there is no query."""
-    items = ItemStatistics(validation.features)
-    ranker = NightlyRanker(parameters, items)
-    found = np.zeros((len(POLICIES), 2, LIST_LENGTH + 1))
-    for batch, targets in validation.batches(items):
-        candidates = ranker.candidates(batch, LIST_LENGTH, is_limited=True, explores=True)
-        is_known = ~candidates.is_new[targets.values]
-        for counts, policy in zip(found, POLICIES, strict=True):
-            ranks = ranks_in(candidates.lists(policy, LIST_LENGTH).items, targets)
-            counts += [_rank_counts(ranks), _rank_counts(ranks[is_known])]
-    return [
-        PolicyRecall(policy=policy, recall=recall, known_recall=known)
-        for policy, (recall, known) in zip(POLICIES, _recalls(found).tolist(), strict=True)
-        if found.any()
-    ]

@@ -14,8 +14,14 @@ from thaw_core.data.ragged import Ragged
 
 RECENT_EVENTS = 200
 """How many of a history's latest events the signals read. Repeats are counted over all."""
+BATCH_SCORES, MIN_BATCH, MAX_BATCH = 2**20, 32, 512
 REORDER_DECAY = 0.8
 """In an item's recent count, an order weighs this much of the one after it."""
+
+
+def batch_size(catalog_size: int) -> int:
+    """How many requests to score at once."""
+    return int(np.clip(BATCH_SCORES // max(1, catalog_size), MIN_BATCH, MAX_BATCH))
 
 
 class Request(NamedTuple):
@@ -28,6 +34,8 @@ class Request(NamedTuple):
     bought: NDArray[np.float64]
     """[3, distinct items]: the items, how many orders had each, and each one's recent count."""
     seen: NDArray[np.int64]
+    allowed: NDArray[np.bool_] | None = None
+    """[catalog]: what the rules and filters for this request allow, if there are any."""
 
 
 class History:
@@ -52,12 +60,13 @@ class History:
                 self._bought[item] = item, count + 1, recent, self._orders
         self._seen.update(seen)
 
-    def request(self, time: int) -> Request:
+    def request(self, time: int, allowed: NDArray[np.bool_] | None = None) -> Request:
         recent = np.array(self._recent, np.int64).reshape(-1, 2).T
         recent[1] = self._orders - recent[1]
         bought = np.array(list(self._bought.values()), np.float64).reshape(-1, 4).T
         bought[2] *= REORDER_DECAY ** (self._orders - bought[3])
-        return Request(time, recent, bought[:3], np.fromiter(self._seen, np.int64, len(self._seen)))
+        seen = np.fromiter(self._seen, np.int64, len(self._seen))
+        return Request(time, recent, bought[:3], seen, allowed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +80,10 @@ class RequestBatch:
 
     def __len__(self) -> int:
         return len(self.requests)
+
+    def take(self, rows: NDArray) -> "RequestBatch":
+        vectors = None if self.vectors is None else self.vectors[rows]
+        return RequestBatch([self.requests[row] for row in rows], vectors, self.catalog_size)
 
     @cached_property
     def times(self) -> NDArray[np.int64]:

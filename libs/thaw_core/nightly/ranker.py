@@ -1,100 +1,196 @@
 """From item statistics, histories and a model's vectors to lists."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
-from thaw_core.nightly.exposure import Candidates
+from thaw_core.nightly.exposure import ExposurePolicy
 from thaw_core.nightly.history import RequestBatch
 from thaw_core.nightly.items import ItemStatistics
+from thaw_core.nightly.lists import Candidates, Lists
 from thaw_core.nightly.parameters import RankerParameters
-from thaw_core.nightly.signals import ItemSignal, SparseSignal, VectorSignal
-from thaw_core.nightly.trials import TrialSelector
-from thaw_core.ranking.topk import TopK, merge_top_k, top_k_of
+from thaw_core.nightly.products import ALL, Columns
+from thaw_core.nightly.rules import CatalogRules
+from thaw_core.nightly.scoring import BatchScorer, Term
+from thaw_core.nightly.shortlists import Shortlister
+from thaw_core.nightly.signals import (
+    ItemSignal,
+    Reason,
+    Signal,
+    SparseSignal,
+    TitleSimilarity,
+    VectorSignal,
+)
+from thaw_core.nightly.trials import Trials, TrialSelector, fit_scorer
+from thaw_core.ranking.topk import NO_ITEM
+from thaw_core.settings import LIST_LENGTH
 
 
 @dataclass(frozen=True)
-class _Refresh:
-    """What is computed once for each state of the statistics."""
+class Refresh:
+    """What a ranker computes once for each state of the statistics. A release stores it."""
 
     version: int
+    biases: dict[str, NDArray[np.float64]]
+    """The part of each item's score that is the same for every user, by its reason."""
     bias: NDArray[np.float64]
+    """Their sum, or minus infinity for an item that may not be listed."""
     is_new: NDArray[np.bool_]
-    scales: dict[type[VectorSignal], NDArray[np.float64]]
+    scales: dict[str, NDArray[np.float64]]
     """For each class of vector signal, the weighted sum of its signals' factors."""
+    trials: Trials | None
+    shortlister: Shortlister | None = None
+    """If there is one, only its candidates are ranked."""
 
 
 class NightlyRanker:
-    """Ranks the whole catalog exactly, by the statistics as they are at each call.
+    """Ranks the catalog by the statistics as they are at each call.
 
-    Scores are summed in float64 and rounded to float32, which hides the order of summing. Of equal
-    scores the earlier item wins, and the catalog is in seeded-hash order.
+    Of equal scores the earlier item wins, and the catalog is in seeded-hash order.
+
+    Args:
+        rules: The shop's rules, if it has any.
+        families: Each item's family, if the parameters limit those.
+        refresh: What an earlier ranker computed from the same arguments.
     """
 
-    def __init__(self, parameters: RankerParameters, items: ItemStatistics) -> None:
-        self.parameters, self.items = parameters, items
+    def __init__(
+        self,
+        parameters: RankerParameters,
+        items: ItemStatistics,
+        rules: CatalogRules | None = None,
+        families: NDArray[np.int32] | None = None,
+        refresh: Refresh | None = None,
+    ) -> None:
+        self.parameters, self.items, self.rules, self.families = parameters, items, rules, families
         self.signals = [signal for signal in parameters.signals if signal.weight]
-        self._products = {type(s): s for s in self.signals if isinstance(s, VectorSignal)}
-        self._others = [s for s in self.signals if not isinstance(s, ItemSignal | VectorSignal)]
-        self._latest: _Refresh | None = None
-        self._trials: TrialSelector | None = None
+        self._refresh = refresh
+        self._selector: TrialSelector | None = None
 
     @property
-    def _refresh(self) -> _Refresh:
+    def refresh(self) -> Refresh:
+        if self._refresh is None or self._refresh.version != self.items.version:
+            self._refresh = self._compute_refresh()
+        return self._refresh
+
+    def _compute_refresh(self) -> Refresh:
         items, settings = self.items, self.parameters
-        if self._latest is None or self._latest.version != items.version:
-            bias = np.where(items.features.is_listable, 0.0, -np.inf)
-            scales = {kind: np.zeros(len(bias)) for kind in self._products}
-            for signal in self.signals:
-                if isinstance(signal, ItemSignal):
-                    bias += signal.weight * signal.of_items(items)
-                elif isinstance(signal, VectorSignal):
-                    scales[type(signal)] += signal.weight * signal.factors(items)
-            is_new = (items.days_on_sale <= settings.new_days) & (items.users < settings.new_events)
-            self._latest = _Refresh(items.version, bias, is_new, scales)
-        return self._latest
-
-    @property
-    def bias(self) -> NDArray[np.float64]:
-        """The part of each item's score that is the same for every user."""
-        return self._refresh.bias
+        biases, scales = dict[str, NDArray](), dict[str, NDArray]()
+        for signal in self.signals:
+            if isinstance(signal, ItemSignal):
+                key = str(signal.reason)
+                biases[key] = biases.get(key, 0.0) + signal.weight * signal.of_items(items)
+            elif isinstance(signal, VectorSignal):
+                key = type(signal).__name__
+                scales[key] = scales.get(key, 0.0) + signal.weight * signal.factors(items)
+        is_allowed = items.features.is_listable & (self.rules.is_allowed if self.rules else True)
+        bias = sum(biases.values(), np.where(is_allowed, 0.0, -np.inf))
+        is_new = (items.days_on_sale <= settings.new_days) & (items.users < settings.new_events)
+        trials = None
+        if settings.policy.explores:
+            self._selector = self._selector or TrialSelector(items, settings.new_days, is_new)
+            trials = self._selector.tonight(
+                is_allowed, is_new if settings.policy.is_exact else None
+            )
+        return Refresh(items.version, biases, bias, is_new, scales, trials)
 
     @property
     def is_new(self) -> NDArray[np.bool_]:
-        return self._refresh.is_new
+        return self.refresh.is_new
 
-    def lists(self, batch: RequestBatch, k: int) -> TopK:
-        """Each request's top k under the exposure policy."""
-        policy = self.parameters.policy
-        explores = policy.is_exact or policy.level > 0
-        return self.candidates(batch, k, policy.is_limited, explores).lists(policy, k)
+    @property
+    def terms(self) -> Sequence[Term]:
+        """The signals that depend on the request. Those of one vector class are one term."""
+        products: dict[str, Signal] = {
+            type(s).__name__: s for s in self.signals if isinstance(s, VectorSignal)
+        }
+        others = (s for s in self.signals if not isinstance(s, ItemSignal | VectorSignal))
+        return [
+            *(Term(signal, self.refresh.scales[key]) for key, signal in products.items()),
+            *(Term(signal, signal.weight) for signal in others),
+        ]
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether most items' scores are the same for every request, as in a baseline."""
+        return all(isinstance(term.signal, SparseSignal) for term in self.terms)
+
+    def scorer(self, batch: RequestBatch) -> BatchScorer:
+        return BatchScorer(self.terms, batch, self.items, self.refresh.bias)
+
+    def lists(self, batch: RequestBatch, k: int, is_exact: bool = False) -> Lists:
+        """Each request's list of k. If it `is_exact`, no shortlister is used."""
+        settings, shortlister = self.parameters, None if is_exact else self.refresh.shortlister
+        lists = self.candidates(batch, k, shortlister).lists(
+            settings.policy, settings.per_family, k
+        )
+        short = np.flatnonzero(lists.items[:, -1] == NO_ITEM)
+        if shortlister and len(short):  # the rules left too few of the candidates
+            lists.put(short, self.lists(batch.take(short), k, is_exact=True))
+        return lists
 
     def candidates(
-        self, batch: RequestBatch, k: int, is_limited: bool, explores: bool
+        self, batch: RequestBatch, k: int, shortlister: Shortlister | None = None
     ) -> Candidates:
-        """Enough to make lists of k under a limit on new items, and with trials, if asked for."""
-        columns = np.arange(batch.catalog_size, dtype=np.int32)
-        if not is_limited and not explores:
-            if not self._products and all(isinstance(s, SparseSignal) for s in self._others):
-                ranked = top_k_of(*self._shortlist_scores(batch, k), k)
-            else:
-                ranked = top_k_of(self.scores(batch), columns, k)
-            return Candidates(ranked, TopK.empty(len(batch), 0), self.is_new, np.zeros(len(batch)))
-        scores, is_new = self.scores(batch), self.is_new
-        if is_limited:
-            tops = [top_k_of(scores[:, part], columns[part], k) for part in (is_new, ~is_new)]
-            ranked = merge_top_k(tops[0], tops[1], 2 * k)
-        else:
-            ranked = top_k_of(scores, columns, k)
-        picks = TopK.empty(len(batch), 0)
-        if explores:
-            if self._trials is None:
-                self._trials = TrialSelector(self.items, self.parameters.new_days, is_new)
-            among = is_new if self.parameters.policy.is_exact else None
-            picks = self._trials.picks(batch, scores, k, among)
-        return Candidates(ranked, picks, is_new, self.draws(batch))
+        """Enough to make lists of k. They hold trials if the parameters' policy explores."""
+        scorer, trials = self.scorer(batch), self.refresh.trials
+        picks = np.empty((len(batch), 0), np.int32)
+        if trials:
+            # Rules can skip a pick, so a short list must see as many as a long one.
+            fit, depth = fit_scorer(batch, self.items), max(k, LIST_LENGTH)
+            picks = (
+                shortlister.picks(trials, fit, depth) if shortlister else trials.picks(fit, depth)
+            ).items
+        columns: Columns = ALL
+        if shortlister:
+            pins = self.rules.pins[0] if self.rules else np.empty(0, np.int32)
+            columns = shortlister.columns(
+                scorer, np.hstack([picks, np.tile(pins, (len(batch), 1))])
+            )
+        elif self.is_sparse and self._is_by_score_alone(batch):
+            columns = self._contenders(scorer, k)
+        phases = self.draws(batch) if trials or self.parameters.policy.is_limited else batch.times
+        scores = scorer.scores(columns)
+        return Candidates(batch, scores, picks, self.is_new, phases, self.rules, self.families)
+
+    def _is_by_score_alone(self, batch: RequestBatch) -> bool:
+        settings, rules = self.parameters, self.rules
+        return not (
+            settings.policy.explores
+            or settings.policy.is_limited
+            or settings.per_family
+            or (rules and (rules.caps.size or rules.pins.size))
+            or any(request.allowed is not None for request in batch.requests)
+        )
+
+    def _contenders(self, scorer: BatchScorer, k: int) -> NDArray:
+        """The only items that can be in a top k, where no signal is dense."""
+        launches, batch = self.items.features.launches, scorer.batch
+        bias = scorer.bias.astype(np.float32)
+        sure, count = bias[launches <= batch.times.min()], k + int(batch.seen.lengths.max())
+        least = np.partition(sure, -count)[-count] if count <= len(sure) else -np.inf
+        is_kept = (bias >= least) & (launches <= batch.times.max())
+        for _, values in scorer.terms:
+            is_kept[values.indices] = True
+        return np.flatnonzero(is_kept)
+
+    def of_likeness(self) -> "NightlyRanker":
+        """A ranker by the `like` signals alone, or else by titles. It pins and tries nothing."""
+        signals = [s for s in self.signals if s.reason == Reason.LIKE] or [
+            TitleSimilarity(weight=1)
+        ]
+        changes = {"signals": signals, "policy": ExposurePolicy()}
+        bias = np.where(np.isfinite(self.refresh.bias), 0.0, -np.inf)
+        shortlister = self.refresh.shortlister and self.refresh.shortlister.without_bias()
+        return NightlyRanker(
+            self.parameters.model_copy(update=changes),
+            self.items,
+            self.rules and replace(self.rules, pins=self.rules.pins[:, :0]),
+            self.families,
+            replace(self.refresh, biases={}, bias=bias, trials=None, shortlister=shortlister),
+        )
 
     def draws(self, batch: RequestBatch) -> NDArray[np.float64]:
         """A number in [0, 1) for each request, from a hash of its history."""
@@ -102,57 +198,16 @@ class NightlyRanker:
         hashes = self.items.features.draws[recent.values] % 2**32
         return np.bincount(recent.owners, hashes, len(batch)) % 2**32 / 2**32
 
-    def scores(self, batch: RequestBatch) -> NDArray[np.float32]:
-        """[requests, catalog], minus infinity for what is seen, not listable or not launched."""
-        total = np.tile(self.bias, (len(batch), 1))
-        for kind, product in self._products.items():
-            _add(total, self._refresh.scales[kind], product.products(batch, self.items))
-        for signal in self._others:
-            _add(total, signal.weight, signal.values(batch, self.items))
-        return self._masked(total, batch, np.arange(batch.catalog_size))
-
-    def _shortlist_scores(self, batch: RequestBatch, k: int) -> tuple[NDArray, NDArray[np.int32]]:
-        """The scores of just the items that can be in a top k, where no signal is dense."""
-        parts = [(signal.weight, signal.values(batch, self.items)) for signal in self._others]
-        launches, bias = self.items.features.launches, self.bias.astype(np.float32)
-        sure = bias[launches <= batch.times.min()]
-        count = k + int(batch.seen.lengths.max())
-        least = np.partition(sure, -count)[-count] if count <= len(sure) else -np.inf
-        is_kept = (bias >= least) & (launches <= batch.times.max())
-        for _, values in parts:
-            is_kept[sparse.csr_array(values).indices] = True
-        columns = np.flatnonzero(is_kept).astype(np.int32)
-        total = np.tile(self.bias[columns], (len(batch), 1))
-        for weight, values in parts:
-            _add(total, weight, values[:, columns])
-        return self._masked(total, batch, columns), columns
-
-    def _masked(self, total: NDArray, batch: RequestBatch, columns: NDArray) -> NDArray[np.float32]:
-        scores, seen = total.astype(np.float32), batch.seen
-        launches = self.items.features.launches[columns]
-        late = np.flatnonzero(launches > batch.times.min())
-        scores[:, late] = np.where(launches[late] > batch.times[:, None], -np.inf, scores[:, late])
-        places = np.searchsorted(columns, seen.values)
-        is_here = np.append(columns, -1)[places] == seen.values
-        scores[seen.owners[is_here], places[is_here]] = -np.inf
-        return scores
-
     def query_vectors(self, batch: RequestBatch) -> NDArray[np.float32]:
         """For a vector index: with `item_vectors`, the part of the score that is a dot product."""
-        sides = [signal.query_vectors(batch, self.items) for signal in self._products.values()]
+        signals = (term.signal for term in self.terms)
+        sides = [s.query_vectors(batch, self.items) for s in signals if isinstance(s, VectorSignal)]
         return np.hstack(sides or [np.ones((len(batch), 1))]).astype(np.float32)
 
-    def item_vectors(self) -> NDArray[np.float32]:
-        scales = self._refresh.scales
+    def item_vectors(self, rows: slice = ALL) -> NDArray[np.float32]:
         sides = [
-            scales[kind][:, None] * s.item_vectors(self.items) for kind, s in self._products.items()
+            np.reshape(term.weight_at(rows), (-1, 1)) * term.signal.item_vectors(self.items)[rows]
+            for term in self.terms
+            if isinstance(term.signal, VectorSignal)
         ]
-        return np.hstack(sides or [np.zeros((len(self.bias), 1))]).astype(np.float32)
-
-
-def _add(total: NDArray, weight: float | NDArray, values: NDArray | sparse.csr_array) -> None:
-    if isinstance(values, np.ndarray):
-        total += np.multiply(values, weight, out=values)
-    else:
-        rows = np.repeat(np.arange(len(total)), np.diff(values.indptr))
-        total[rows, values.indices] += weight * values.data
+        return np.hstack(sides or [np.zeros((len(self.is_new[rows]), 1))]).astype(np.float32)

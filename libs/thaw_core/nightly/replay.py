@@ -1,7 +1,7 @@
 """Answer requests in time order, each with the statistics of the last refresh before it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 
 from thaw_core.data.arrays import to_micros
 from thaw_core.data.ragged import Ragged
-from thaw_core.nightly.history import History, Request, RequestBatch
-from thaw_core.nightly.items import ItemStatistics
-
-BATCH_SCORES = 2**20
-MIN_BATCH, MAX_BATCH = 8, 512
+from thaw_core.nightly.history import History, Request, RequestBatch, batch_size
+from thaw_core.nightly.rules import Mask
+from thaw_core.nightly.statistics import RunningStatistics
 
 
 @dataclass(frozen=True)
@@ -27,10 +25,12 @@ class ReplayLog:
     statistics: pa.Table
     """Rows of STATISTICS in the order of their refreshes."""
     allow_repeats: bool
+    allowed_for: Callable[[str], Mask | None] = lambda _: None
+    """What the rules allow each user."""
 
     def batches(
         self,
-        items: ItemStatistics,
+        items: RunningStatistics,
         vectors: NDArray | None,
         wanted: NDArray[np.bool_] | None = None,
     ) -> Iterator[tuple[NDArray, RequestBatch]]:
@@ -47,7 +47,7 @@ class ReplayLog:
         )
         rows = np.arange(len(times)) if wanted is None else np.flatnonzero(wanted)
         visible = np.searchsorted(refreshes, times[rows], side="right")
-        size = int(np.clip(BATCH_SCORES // items.features.size, MIN_BATCH, MAX_BATCH))
+        size = batch_size(items.features.size)
         requests, added = self._requests(times, set(rows.tolist())), 0
         for start, end in pairwise([*np.flatnonzero(np.diff(visible, prepend=-1)), len(rows)]):
             items.add(self.statistics.slice(added, visible[start] - added))
@@ -69,6 +69,6 @@ class ReplayLog:
         for row, user in enumerate(users):
             histories[user].extend(*(column[row].tolist() for column in columns))
             if row in wanted:
-                yield histories[user].request(int(times[row]))
+                yield histories[user].request(int(times[row]), self.allowed_for(user))
             if last[user] == row:
                 del histories[user]

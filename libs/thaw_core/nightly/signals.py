@@ -3,6 +3,7 @@
 A stored ranker names its signals and holds their fields, so new defaults do not change it.
 """
 
+from enum import StrEnum
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +11,22 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy import sparse
 
+from thaw_core.features.vectors import unit_length
 from thaw_core.features.words import unit_rows
-from thaw_core.models.recommender import unit_length
 from thaw_core.nightly.history import RequestBatch
-from thaw_core.nightly.items import ItemFeatures, ItemStatistics
+from thaw_core.nightly.items import ItemStatistics
+from thaw_core.nightly.products import Columns, SparseQueries, dot, entries
+
+
+class Reason(StrEnum):
+    """Why an item is in a list."""
+
+    BOUGHT_BEFORE = "bought before"
+    LIKE = "like"
+    TRENDING = "trending"
+    POPULAR = "popular"
+    NEW = "new"
+    PINNED = "pinned"
 
 
 class Signal(BaseModel, extra="forbid", frozen=True):
@@ -29,9 +42,24 @@ class Signal(BaseModel, extra="forbid", frozen=True):
         super().__init_subclass__(**options)
         Signal.kinds[cls.__name__] = cls
 
-    def values(self, batch: RequestBatch, items: ItemStatistics) -> NDArray | sparse.csr_array:
-        """[requests, catalog], dense or sparse."""
+    @property
+    def reason(self) -> Reason:
+        """What a slot says if this signal lifted its item most."""
+        return Reason.LIKE
+
+    def prepare(self, batch: RequestBatch, items: ItemStatistics) -> Any:
+        """The part of the work that depends on the requests alone."""
+        return batch
+
+    def at(
+        self, prepared: Any, items: ItemStatistics, columns: Columns
+    ) -> NDArray | sparse.csr_array:
+        """[requests, columns], dense or sparse. The caller may overwrite it."""
         raise NotImplementedError
+
+    def links(self, items: ItemStatistics, bought: NDArray, listed: NDArray) -> NDArray:
+        """For pairs of a history's item and a listed one, how much the first adds to the signal."""
+        return np.zeros(len(bought))
 
 
 class ItemSignal(Signal, frozen=True):
@@ -41,8 +69,9 @@ class ItemSignal(Signal, frozen=True):
         """[catalog]"""
         raise NotImplementedError
 
-    def values(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
-        return np.broadcast_to(self.of_items(items), (len(batch), batch.catalog_size))
+    @property
+    def reason(self) -> Reason:
+        return Reason.NEW
 
 
 class VectorSignal(Signal, frozen=True):
@@ -60,23 +89,44 @@ class VectorSignal(Signal, frozen=True):
     def factors(self, items: ItemStatistics) -> NDArray:
         return np.ones(items.features.size)
 
-    def products(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
-        return self.query_vectors(batch, items) @ self.item_vectors(items).T
+    def prepare(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
+        return self.query_vectors(batch, items)
 
-    def values(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
-        return self.products(batch, items) * self.factors(items)
+    def at(self, prepared: NDArray, items: ItemStatistics, columns: Columns) -> NDArray:
+        """Without the factors."""
+        return dot(prepared, self.item_vectors(items), columns)
+
+    def links(self, items: ItemStatistics, bought: NDArray, listed: NDArray) -> NDArray:
+        vectors = self.item_vectors(items)
+        return np.einsum("ij,ij->i", vectors[bought], vectors[listed])
 
 
 class SparseSignal(Signal, frozen=True):
     """A signal that is zero for most items, and positive for the rest."""
+
+    def values(self, batch: RequestBatch, items: ItemStatistics) -> sparse.csr_array:
+        """[requests, catalog]"""
+        raise NotImplementedError
+
+    def prepare(self, batch: RequestBatch, items: ItemStatistics) -> sparse.csr_array:
+        return self.values(batch, items)
+
+    def at(
+        self, prepared: sparse.csr_array, items: ItemStatistics, columns: Columns
+    ) -> NDArray | sparse.csr_array:
+        return entries(prepared, columns)
 
 
 class Sales(ItemSignal, frozen=True):
     """The log of an item's sales, each decayed by its age."""
 
     half_life: int | None
-    """In days: one of `schemas.SALES_COLUMNS`, or None for no decay."""
+    """In days: one of `times.SALES_HALF_LIVES`, or None for no decay."""
     scale: float = 1.0
+
+    @property
+    def reason(self) -> Reason:
+        return Reason.TRENDING if self.half_life and self.half_life <= 60 else Reason.POPULAR
 
     def of_items(self, items: ItemStatistics) -> NDArray:
         return np.log1p(
@@ -140,7 +190,8 @@ class Buyers(VectorSignal, frozen=True):
         return items.sales[30] / (items.users + 3) if self.by_recency else super().factors(items)
 
     def query_vectors(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
-        return unit_length(batch.weights @ items.buyer_vectors)
+        distinct, weights = _compacted(batch.weights)
+        return unit_length(weights @ items.buyer_vectors[distinct].astype(np.float64))
 
     def item_vectors(self, items: ItemStatistics) -> NDArray:
         return items.buyer_vectors
@@ -149,8 +200,16 @@ class Buyers(VectorSignal, frozen=True):
 class TitleSimilarity(Signal, frozen=True):
     """The TF-IDF cosine of an item's title with those of the history."""
 
-    def values(self, batch: RequestBatch, items: ItemStatistics) -> NDArray:
-        return (items.features.words @ title_profiles(batch, items.features).T.toarray()).T
+    def prepare(self, batch: RequestBatch, items: ItemStatistics) -> SparseQueries:
+        distinct, weights = _compacted(batch.weights)
+        return SparseQueries(unit_rows(weights @ items.features.words[distinct]).tocsr())
+
+    def at(self, prepared: SparseQueries, items: ItemStatistics, columns: Columns) -> NDArray:
+        return prepared.dot(items.features.words, columns)
+
+    def links(self, items: ItemStatistics, bought: NDArray, listed: NDArray) -> NDArray:
+        words = items.features.words
+        return (words[bought] * words[listed]).sum(axis=1)
 
 
 class Neighbours(SparseSignal, frozen=True):
@@ -164,16 +223,18 @@ class Neighbours(SparseSignal, frozen=True):
     scale: float = 300.0
 
     def values(self, batch: RequestBatch, items: ItemStatistics) -> sparse.csr_array:
-        weights = batch.recency_weights(self.steepness)
-        distinct, which = np.unique(weights.indices, return_inverse=True)
-        sales = items.sales[365]
-        shares = weights.data / (sales[weights.indices] + 3) ** self.normalization
-        history = sparse.csr_array((shares, which, weights.indptr), (len(batch), len(distinct)))
+        distinct, history = _compacted(batch.recency_weights(self.steepness))
+        history.data = history.data / self._divisors(items, distinct)[history.indices]
         found = history @ items.neighbours(distinct)
-        found.data = np.log1p(
-            self.scale * found.data / (sales[found.indices] + 3) ** self.normalization
-        )
+        found.data = np.log1p(self.scale * found.data / self._divisors(items, found.indices))
         return found
+
+    def links(self, items: ItemStatistics, bought: NDArray, listed: NDArray) -> NDArray:
+        distinct, which = np.unique(bought, return_inverse=True)
+        return items.neighbours(distinct)[which, listed] / self._divisors(items, bought)
+
+    def _divisors(self, items: ItemStatistics, among: NDArray) -> NDArray:
+        return (items.sales[365][among] + 3) ** self.normalization
 
 
 class OwnPurchases(SparseSignal, frozen=True):
@@ -182,15 +243,21 @@ class OwnPurchases(SparseSignal, frozen=True):
     is_recent: bool
     """If so, later orders count more."""
 
+    @property
+    def reason(self) -> Reason:
+        return Reason.BOUGHT_BEFORE
+
     def values(self, batch: RequestBatch, items: ItemStatistics) -> sparse.csr_array:
         counts = batch.purchases(self.is_recent)
         counts.data = np.log1p(counts.data)
         return counts
 
 
-def title_profiles(batch: RequestBatch, features: ItemFeatures) -> sparse.csr_array:
-    """[requests, words]: the TF-IDF weights of each history's titles, of unit length."""
-    return unit_rows(batch.weights @ features.words)
+def _compacted(weights: sparse.csr_array) -> tuple[NDArray, sparse.csr_array]:
+    """The items that some history has, and the weights with a column for just each of those."""
+    distinct, which = np.unique(weights.indices, return_inverse=True)
+    shape = weights.shape[0], len(distinct)
+    return distinct, sparse.csr_array((weights.data, which, weights.indptr), shape)
 
 
 DEFAULT: list[Signal] = [

@@ -4,16 +4,18 @@ Sales signals alone would bury an item that nobody has bought. So some slots go 
 the least evidence, each shown to the users whom it fits better than it fits the typical user.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
 from thaw_core.nightly.history import RequestBatch
 from thaw_core.nightly.items import ItemStatistics
-from thaw_core.nightly.signals import title_profiles
-from thaw_core.ranking.topk import TILE_SCORES, TopK, top_k_of
+from thaw_core.nightly.scoring import BatchScorer, Scores, Term
+from thaw_core.nightly.signals import ModelScore, TitleSimilarity
+from thaw_core.ranking.topk import TILE_SCORES, TopK
 
-MODEL_WEIGHT, TITLE_WEIGHT = 0.4, 3.0
+FIT = (Term(ModelScore(weight=1), 0.4), Term(TitleSimilarity(weight=1), 3.0))
 """An item's fit to a user is this sum of the trained model's score and the title cosine."""
 FIRST_REACH, MAX_REACH = 0.2, 0.25
 """The share of users on whom an item may be tried: before its first sale, and ever."""
@@ -28,13 +30,40 @@ LEAST_NEED = 1e-3
 _REACHES = MAX_REACH * 0.5 ** np.arange(9)
 
 
+def fit_scorer(batch: RequestBatch, items: ItemStatistics) -> BatchScorer:
+    return BatchScorer(FIT, batch, items, np.broadcast_to(0.0, items.features.size))
+
+
+@dataclass(frozen=True)
+class Trials:
+    """One refresh's items to try. Every array but `pool` has an entry for each item."""
+
+    pool: NDArray[np.int32]
+    offsets: NDArray[np.float64]
+    """An item's priority for a user is its fit plus this. Outside the pool it is minus infinity."""
+    least_fits: NDArray[np.float64]
+    """An item is tried only on users whom it fits better than this."""
+    bonuses: NDArray[np.float64] | None
+    """For an exact share: added to a priority that is above zero."""
+
+    def picks(self, fit: BatchScorer, k: int, columns: NDArray | None = None) -> TopK:
+        """Each request's k best items to try, by priority, of the pool or of its own `columns`."""
+        columns = self.pool if columns is None else columns
+        fits = fit.sums(columns)
+        priority = fits + self.offsets[columns]
+        if self.bonuses is not None:
+            priority += self.bonuses[columns] * (priority > 0)
+        values = np.where(fits > self.least_fits[columns], priority, -np.inf).astype(np.float32)
+        return Scores.masked(values, columns, fit.batch, fit.items).top(k)
+
+
 class TrialSelector:
-    """Orders the items that need trials, for each request.
+    """Works out which items need trials, at each refresh.
 
     Args:
         items: The statistics, which may be added to later.
         new_days: After so many days with no sale, an item's need for trials has fallen to a third.
-        also: More items that `picks` may be asked to choose among.
+        also: More items that `tonight` may be asked to choose among.
     """
 
     def __init__(self, items: ItemStatistics, new_days: float, also: NDArray[np.bool_]) -> None:
@@ -45,11 +74,32 @@ class TrialSelector:
         self._typical_fit = np.zeros(len(self.pool))
         self._thresholds = np.zeros((len(self.pool), len(_REACHES)))
         if typical := items.features.typical_requests:
-            step = TILE_SCORES // len(typical)
+            scorer, step = fit_scorer(typical, items), TILE_SCORES // 8 // len(typical)
+            places = (1 - _REACHES) * (len(typical) - 1)
+            lower, upper = np.floor(places).astype(int), np.ceil(places).astype(int)
             for part in (slice(n, n + step) for n in range(0, len(self.pool), step)):
-                fits = self._fits(typical, self.pool[part]).astype(np.float64)
-                self._typical_fit[part] = logsumexp(fits, axis=0) - np.log(len(typical))
-                self._thresholds[part] = np.quantile(fits, 1 - _REACHES, axis=0).T
+                fits = np.sort(scorer.sums(self.pool[part]).T.copy(), axis=1).astype(np.float64)
+                low, high, best = fits[:, lower], fits[:, upper], fits[:, -1]
+                self._thresholds[part] = low + (places - lower) * (high - low)
+                self._typical_fit[part] = best + np.log(np.exp(fits - best[:, None]).mean(axis=1))
+
+    def tonight(self, is_allowed: NDArray[np.bool_], among: NDArray[np.bool_] | None) -> Trials:
+        """The trials under the statistics as they are now.
+
+        Args:
+            is_allowed: What the rules allow.
+            among: If given, the items to choose from, and their reach is not limited.
+        """
+        need, size = self._need(), self.items.features.size
+        is_wanted = (need > LEAST_NEED if among is None else among) & is_allowed
+        rows = np.flatnonzero(is_wanted[self.pool])
+        pool, offsets, least_fits = self.pool[rows], *np.full((2, size), -np.inf)
+        offsets[pool] = -self._typical_fit[rows]
+        if among is not None:  # need counts only where an item fits, or it would take every slot
+            return Trials(pool, offsets, least_fits, need)
+        offsets[pool] += np.log(need[pool])
+        least_fits[pool] = self._least_fits(rows, need[pool])
+        return Trials(pool, offsets, least_fits, None)
 
     def _fading(self) -> NDArray:
         return self.new_days / (self.new_days + 2 * self.items.days_on_sale + 1e-9)
@@ -63,37 +113,6 @@ class TrialSelector:
     def _uncertainty(self) -> NDArray:
         selling = np.where(self.items.users > 0, self.items.days_since(self.items.first_sales), 0)
         return self._fading() * np.exp2(-selling / TAPER_DAYS)
-
-    def _fits(self, batch: RequestBatch, items: NDArray) -> NDArray[np.float32]:
-        features = self.items.features
-        assert batch.vectors is not None
-        scores = batch.vectors.astype(np.float64) @ features.vectors[items].T
-        cosines = (features.words[items] @ title_profiles(batch, features).T).toarray().T
-        return (MODEL_WEIGHT * scores + TITLE_WEIGHT * cosines).astype(np.float32)
-
-    def picks(
-        self, batch: RequestBatch, scores: NDArray, k: int, among: NDArray[np.bool_] | None = None
-    ) -> TopK:
-        """Each request's k best items to try, with their `scores`.
-
-        Args:
-            batch: The requests.
-            scores: [requests, catalog], minus infinity for what a request may not be given.
-            k: How many items.
-            among: If given, the items to choose from, and their reach is not limited.
-        """
-        need = self._need()[self.pool]
-        rows = np.flatnonzero(need > LEAST_NEED if among is None else among[self.pool])
-        items, need = self.pool[rows], need[rows]
-        fits = self._fits(batch, items)
-        lift, is_barred = fits - self._typical_fit[rows], np.isneginf(scores[:, items])
-        if among is None:
-            priority = lift + np.log(need)
-            is_barred |= fits <= self._least_fits(rows, need)
-        else:  # need counts only where the item fits, or it would take every slot that none fits
-            priority = lift + need * (lift > 0)
-        picks = top_k_of(np.where(is_barred, -np.inf, priority).astype(np.float32), items, k).items
-        return TopK(picks, np.take_along_axis(scores, picks, axis=1))
 
     def _least_fits(self, rows: NDArray, need: NDArray) -> NDArray:
         """The fit above which each item reaches no more than its share of typical users.

@@ -10,6 +10,7 @@ from thaw_core.settings.judging import Audit, Judge, Sample
 from thaw_core.settings.methods import Method
 from thaw_core.settings.recommending import Embed, Exposure, Replay, Serving, Split, Train
 from thaw_core.settings.resources import Resources
+from thaw_core.settings.rules import Rules, Variety
 from thaw_core.settings.runs import RUNS
 from thaw_core.settings.section import Section, Seed
 from thaw_core.settings.similar import Backbone, Review, Similar, Tune
@@ -32,6 +33,7 @@ __all__ = [
     "Replay",
     "Resources",
     "Review",
+    "Rules",
     "Sample",
     "Serving",
     "Settings",
@@ -39,6 +41,7 @@ __all__ = [
     "Split",
     "Train",
     "Tune",
+    "Variety",
 ]
 
 LIST_LENGTH = 50
@@ -72,6 +75,8 @@ class Settings(Section):
     audit: Audit = Audit()
     train: Train = Train()
     exposure: Exposure = Exposure()
+    variety: Variety = Variety()
+    rules: Rules = Rules()
     replay: Replay = Replay()
     serving: Serving = Serving()
     methods: Annotated[tuple[Method, ...], Field(min_length=1)] = (

@@ -97,3 +97,10 @@ class Serving(Section):
     """The old lists are kept if the new ones have less than this share of their users or slots."""
     now: Time | None = None
     """Items that launch later are not listed. By default, when the command starts."""
+    index: Literal["auto", "always", "never"] = "auto"
+    """Whether to rank only an index's candidates. `auto` does so for a large catalog."""
+    holdout: Fraction = 0.0
+    """The share of users who get a baseline's list, for an A/B test."""
+    holdout_run: Literal["popular", "trending", "newest", "repeat", "item-knn"] = "trending"
+    holdout_seed: Seed = 0
+    """Another one picks other users."""

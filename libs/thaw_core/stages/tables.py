@@ -316,6 +316,18 @@ class PublishedTable(Table, frozen=True):
     SCHEMA = schemas.PUBLISHED
 
 
+class BundleTable(Table, frozen=True):
+    """One row that names the folder, inside the table's, of the arrays that lists are made from."""
+
+    SCHEMA = schemas.BUNDLE
+
+
+class RuleCostsTable(Table, frozen=True):
+    """Each run's replayed recall with the shop's rules and without them."""
+
+    SCHEMA = schemas.RULE_COSTS
+
+
 class MonitoringTable(Table, frozen=True):
     """How each replaced release's lists did against the events that came after it."""
 
@@ -347,7 +359,7 @@ class ReviewersTable(Table, frozen=True):
 
 
 class EncoderTable(Table, frozen=True):
-    """One row that names a tuned encoder's folder, inside the table's."""
+    """One row that names an encoder's folder, inside the table's."""
 
     SCHEMA = schemas.ENCODER
 

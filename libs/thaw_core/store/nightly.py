@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -11,8 +12,10 @@ from thaw_core.data.catalog import Catalog
 from thaw_core.data.schemas import RANKERS, TIME
 from thaw_core.io import tables
 from thaw_core.io.tables import Snapshot
-from thaw_core.nightly.items import ItemFeatures
+from thaw_core.nightly.attributes import normalized, require_column
+from thaw_core.nightly.catalogs import CatalogFeatures
 from thaw_core.nightly.parameters import RankerParameters
+from thaw_core.nightly.rules import UserValues
 
 _ORDER = [("timestamp", "ascending"), ("user_id", "ascending")]
 
@@ -25,11 +28,15 @@ class ModelTables:
     item_vectors: Snapshot | None = None
     calibration: Snapshot | None = None
 
-    def features(self, catalog: Catalog) -> ItemFeatures:
+    def features(self, catalog: Catalog) -> CatalogFeatures:
         vectors = None
         if self.item_vectors:
-            vectors = to_matrix(tables.read(self.item_vectors).sort_by("item")["vector"])
-        return ItemFeatures(
+            for rows in filter(len, tables.dataset(self.item_vectors).to_batches()):
+                part = to_matrix(rows["vector"])
+                if vectors is None:
+                    vectors = np.empty((len(catalog), part.shape[1]), np.float32)
+                vectors[rows["item"].to_numpy()] = part
+        return CatalogFeatures(
             catalog, vectors, tables.read(self.calibration) if self.calibration else None
         )
 
@@ -51,6 +58,35 @@ def users_between(low: float, high: float) -> pc.Expression:
 def read_requests(requests: Snapshot, users: pc.Expression) -> pa.Table:
     columns = ["user_id", "timestamp", "new_items", "new_times", "newly_seen", "targets"]
     return tables.read(requests, columns, users).sort_by(_ORDER)
+
+
+def read_user_values(
+    users: Snapshot | None, columns: list[str], ids: pa.Array | pa.ChunkedArray
+) -> dict[str, UserValues]:
+    """These users' cells in the columns that rules match. A user whom the file lacks has none."""
+    if not users or not columns:
+        return {}
+    rows = tables.read(users, where=pc.field("user_id").isin(pc.unique(ids))).to_pylist()
+    return {row["user_id"]: user_values(row["attributes"], columns) for row in rows}
+
+
+def user_values(attributes: list[dict[str, str]] | None, columns: list[str]) -> UserValues:
+    cells = [(normalized(cell["name"]), cell["value"]) for cell in attributes or ()]
+    return tuple(
+        tuple(value for name, value in cells if name == column)
+        for column in map(normalized, columns)
+    )
+
+
+def require_user_columns(users: Snapshot | None, columns: list[str]) -> None:
+    """Raise InputError for a column in which no user has a value."""
+    names: set[str] = set()
+    for rows in tables.dataset(users).to_batches(["attributes"]) if users and columns else ():
+        names.update(
+            map(normalized, rows["attributes"].flatten().field("name").unique().to_pylist())
+        )
+    for column in columns:
+        require_column(column, sorted(names), "users file")
 
 
 def read_statistics(statistics: Snapshot, with_neighbours: bool = True) -> pa.Table:

@@ -78,7 +78,7 @@ class EvaluateReplayTask(Task):
 class ReportTask(Task):
     """The verdict, and `DIR/report.html`."""
 
-    stage, engine, version = "report", "none", 2
+    stage, engine, version = "report", "none", 3
     files = ("report.html",)
 
     class Params(TaskParams):
@@ -101,6 +101,7 @@ class ReportTask(Task):
         replay_comparisons: t.ComparisonsTable
         replay_breakdown: t.BreakdownTable
         rankers: t.RankersTable
+        rule_costs: t.RuleCostsTable
         profile: t.CountsTable
         audit: t.AuditTable | None
         catalog: t.CatalogTable

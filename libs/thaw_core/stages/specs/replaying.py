@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from thaw_core.settings import Exposure
+from thaw_core.settings import Exposure, Rules, Variety
 from thaw_core.stages import tables as t
 from thaw_core.stages.task import Task, TaskParams, TaskTables
 
@@ -53,13 +53,14 @@ class StatisticsTask(Task):
 class RankerTask(Task):
     """Each run's nightly ranker, fitted on the replayed validation split."""
 
-    stage, engine, version = "ranker", "spark", 1
+    stage, engine, version = "ranker", "spark", 2
 
     class Params(TaskParams):
         runs: tuple[str, ...]
         new_days: float
         new_events: int
         allow_repeats: bool
+        family_column: str | None
 
     class Inputs(ReplayInputs):
         pass
@@ -75,15 +76,20 @@ class RankerTask(Task):
 class ReplayTask(Task):
     """The lists that the nightly job would have given for each query."""
 
-    stage, engine, version = "replay", "spark", 1
+    stage, engine, version = "replay", "spark", 2
 
     class Params(TaskParams):
         exposure: Exposure
+        variety: Variety
+        rules: Rules
+        is_validation: bool
+        """Its catalog lacks the later items, so a rule may match nothing there."""
         k: int
-        """The length of the served lists, for which exposure is chosen."""
+        """The length of the served lists, for which exposure and variety are chosen."""
 
     class Inputs(ReplayInputs):
         rankers: t.RankersTable
+        users: t.UsersTable | None
 
     class Outputs(TaskTables):
         lists: t.RankingsTable
@@ -91,6 +97,7 @@ class ReplayTask(Task):
         """Of the baselines, with the statistics of the cut."""
         rankers: t.RankersTable
         """With their exposure policies."""
+        rule_costs: t.RuleCostsTable
 
     params: Params
     inputs: Inputs

@@ -1,11 +1,11 @@
 """From a model and today's statistics to the tables that a shop reads."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from thaw_core.settings import Embed, Exposure
+from thaw_core.settings import Embed, Exposure, Rules, Variety
 from thaw_core.stages import tables as t
 from thaw_core.stages.task import Task, TaskParams, TaskTables
 
@@ -19,15 +19,48 @@ class FitSettings(BaseModel, frozen=True):
     """With its exact revision."""
 
 
+class ExportTask(Task):
+    """For serving: the model's query encoder as ONNX, which `thaw.load` runs without torch."""
+
+    stage, engine, version = "encode", "ray", 1
+    module = "export"
+
+    class Params(TaskParams):
+        run: str
+
+    class Inputs(TaskTables):
+        model: t.ModelTable
+        catalog: t.CatalogTable
+        text_vectors: t.TextVectorsTable | None
+
+    class Outputs(TaskTables):
+        query_encoder: t.EncoderTable
+
+    params: Params
+    inputs: Inputs
+    outputs: Outputs
+
+
+class HoldoutSettings(BaseModel, frozen=True):
+    share: float
+    run: str
+    seed: int
+
+
 class PublishTask(Task):
     """For serving: each user's list."""
 
-    stage, engine, version = "publish", "spark", 3
+    stage, engine, version = "publish", "spark", 4
 
     class Params(TaskParams):
         run: str
         k: int
+        max_history: int
         exposure: Exposure
+        variety: Variety
+        rules: Rules
+        holdout: HoldoutSettings | None
+        index: Literal["auto", "always", "never"]
         new_days: float
         new_events: int
         allow_repeats: bool
@@ -40,6 +73,8 @@ class PublishTask(Task):
         statistics: t.StatisticsTable
         requests: t.RequestsTable
         cold_users: t.ColdUsersTable
+        users: t.UsersTable | None
+        query_encoder: t.EncoderTable | None
         query_vectors: t.QueryVectorsTable | None
         item_vectors: t.ItemVectorsTable | None
         calibration: t.CalibrationTable | None
@@ -52,7 +87,7 @@ class PublishTask(Task):
         item_vectors: t.PublicVectorsTable
         published: t.PublishedTable
         user_vectors: t.UserVectorsTable
-        statistics: t.StatisticsTable
+        bundle: t.BundleTable
         ranker: t.RankersTable
 
     params: Params
@@ -63,7 +98,7 @@ class PublishTask(Task):
 class ReleaseTask(Task):
     """For serving: the public tables, if the lists cover enough users."""
 
-    stage, engine, version = "release", "none", 2
+    stage, engine, version = "release", "none", 3
 
     class Params(TaskParams):
         fit: FitSettings | None
@@ -72,14 +107,7 @@ class ReleaseTask(Task):
         now: datetime | None
         """If the user has set it."""
 
-    class Inputs(TaskTables):
-        recommendations: t.RecommendationsTable
-        fallback: t.FallbackTable
-        item_vectors: t.PublicVectorsTable
-        published: t.PublishedTable
-        user_vectors: t.UserVectorsTable
-        statistics: t.StatisticsTable
-        ranker: t.RankersTable
+    class Inputs(PublishTask.Outputs):
         interactions: t.InteractionsTable
         hidden: t.HiddenTable
         guest_events: t.GuestEventsTable
@@ -91,6 +119,9 @@ class ReleaseTask(Task):
         text_vectors: t.TextVectorsTable | None
         model: t.ModelTable | None
         calibration: t.CalibrationTable | None
+        query_encoder: t.EncoderTable | None
+        users: t.UsersTable | None
+        monitoring: t.MonitoringTable | None
 
     class Outputs(TaskTables):
         recommendations: t.RecommendationsTable

@@ -6,10 +6,12 @@ from nightly_shop import Shop, ranker_of, statistics_of
 from thaw_core.data.schemas import REQUESTS
 from thaw_core.data.times import DAY
 from thaw_core.nightly import fitting
-from thaw_core.nightly.items import ItemStatistics
+from thaw_core.nightly.catalogs import families_of
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.nightly.replay import ReplayLog
 from thaw_core.nightly.signals import ModelScore, Sales, SinceLaunch
+from thaw_core.nightly.statistics import RunningStatistics
+from thaw_core.settings import Exposure, Variety
 
 CUT = 70 * DAY
 
@@ -47,7 +49,7 @@ def validation(shop):
 def test_a_request_meets_its_whole_history_and_only_the_sales_before_its_last_refresh(
     shop, validation
 ):
-    items, count = ItemStatistics(shop.features), 0
+    items, count = RunningStatistics(shop.features), 0
     for batch, _ in validation.batches(items):
         refresh = batch.times.min() // (10 * DAY) * 10 * DAY
         assert batch.times.max() < refresh + 10 * DAY
@@ -81,7 +83,22 @@ def test_the_better_variant_is_chosen(validation):
     assert fitting.choose_variant(variants, validation) == variants[1]
 
 
-def test_trials_cost_recall_where_no_new_item_sells(shop, validation):
-    curve = fitting.exposure_curve(ranker_of(ItemStatistics(shop.features)).parameters, validation)
-    recalls = [point.recall[9] for point in curve if not point.policy.is_limited]
-    assert recalls[0] > recalls[-1] > 0.2
+def measured(shop, validation, column):
+    parameters, baseline = (
+        ranker_of(shop.statistics(), run).parameters for run in ("default", "popular")
+    )
+    return fitting.measure(parameters, [baseline], validation, families_of(shop.catalog, column))
+
+
+def test_trials_cost_recall_where_no_new_item_sells_and_variety_is_kept_within_its_budget(
+    shop, validation
+):
+    ranker = measured(shop, validation, "topic")  # each user buys within one
+    recalls = [point.recall[9] for point in ranker.curve if not point.policy.is_limited]
+    assert recalls[0] > recalls[-1] > 0.2 > ranker.baseline_recall[9] > 0
+    assert ranker.family_loss(3, 10) > ranker.family_loss(7, 10) > 0.03
+    limits = [
+        ranker.under(Exposure(), Variety(**given), k).per_family
+        for given, k in (({}, 10), ({}, 3), ({"max_loss": 1}, 10), ({"max_per_family": 2}, 10))
+    ]
+    assert limits == [0, 3, 3, 2]

@@ -7,7 +7,6 @@ from nightly_shop import OPEN_DAYS, Shop, ranker_of, statistics_of
 from thaw_core.data.times import DAY
 from thaw_core.nightly import cooccurrence
 from thaw_core.nightly.history import History, RequestBatch
-from thaw_core.nightly.items import compact
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.ranking.topk import top_k_of
 
@@ -33,11 +32,10 @@ def test_statistics_added_in_steps_give_the_lists_of_a_release(shop, batch, monk
     monkeypatch.setattr(cooccurrence, "NEIGHBOURS", 5)
     days = pairwise([0, 60, 61, 62, 90, OPEN_DAYS])
     steps = shop.statistics(*(statistics_of(shop.events, b * DAY, a * DAY) for a, b in days))
-    released = compact(statistics_of(shop.events, END), shop.features)
-    assert max(map(len, released["neighbours"].to_pylist())) == 5
-    replayed, served = (
-        ranker_of(each, level=0.1).lists(batch, 50) for each in (steps, shop.statistics(released))
-    )
+    rows = statistics_of(shop.events, END)
+    released = shop.statistics().finished([rows[100:], rows[:100]])
+    assert np.diff(released.cooccurrence.settled.indptr).max() == 5
+    replayed, served = (ranker_of(each, level=0.1).lists(batch, 50) for each in (steps, released))
     np.testing.assert_array_equal(replayed.items, served.items)
     np.testing.assert_allclose(replayed.scores, served.scores, rtol=1e-6)
 
@@ -63,7 +61,7 @@ def test_a_baselines_shortcut_gives_the_top_of_the_whole_catalog(shop, items, ru
     ranker, batch = ranker_of(items, run, run == "repeat"), shop.batch(time, run == "repeat")
     lists = ranker.lists(batch, 10).items
     np.testing.assert_array_equal(
-        lists, top_k_of(ranker.scores(batch), np.arange(shop.size), 10).items
+        lists, top_k_of(ranker.scorer(batch).scores().values, np.arange(shop.size), 10).items
     )
     assert np.isin(lists, shop.unsold).any() == (run == "newest" and time == END)
 
@@ -153,8 +151,13 @@ def test_the_exported_vectors_give_the_score_but_for_words_and_neighbours(items,
     kept = [
         s for s in ranker.parameters.signals if not any(n in repr(s) for n in ("Title", "Neigh"))
     ]
-    scores = type(ranker)(RankerParameters(run="default", signals=kept), items).scores(batch)
-    found = ranker.query_vectors(batch) @ ranker.item_vectors().T + ranker.bias
+    scores = (
+        type(ranker)(RankerParameters(run="default", signals=kept), items)
+        .scorer(batch)
+        .scores()
+        .values
+    )
+    found = ranker.query_vectors(batch) @ ranker.item_vectors().T + ranker.refresh.bias
     np.testing.assert_allclose(found[np.isfinite(scores)], scores[np.isfinite(scores)], atol=1e-4)
 
 
