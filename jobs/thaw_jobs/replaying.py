@@ -1,9 +1,7 @@
 """What the stages of a replay share: their inputs, as each executor reads them for itself."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,10 +17,10 @@ from thaw_core.stages.tables import CatalogTable
 from thaw_core.store import nightly
 from thaw_core.store.catalog import read_catalog
 from thaw_core.store.nightly import ModelTables
+from thaw_jobs.mapping import task_count
 
 FEWEST_REQUESTS, MOST_REQUESTS = 500, 250_000
 """For one task. Each adds up all the statistics, and holds its requests in memory."""
-Job, Result = TypeVar("Job"), TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -70,16 +68,8 @@ class ReplayReader:
 
 def request_ranges(spark: SparkSession, requests: int) -> list[tuple[float, float]]:
     """Ranges of users' hashes, each for one task. Each core gets some."""
-    cores = spark.sparkContext.defaultParallelism
-    count = min(cores * (requests // (cores * MOST_REQUESTS) + 1), requests // FEWEST_REQUESTS + 1)
+    count = task_count(spark, requests, MOST_REQUESTS, FEWEST_REQUESTS)
     return [(n / count, (n + 1) / count) for n in range(count)]
-
-
-def on_executors(
-    spark: SparkSession, work: Callable[[Job], Result], jobs: Sequence[Job]
-) -> list[Result]:
-    """Do each job in a task of its own, in one Spark job."""
-    return spark.sparkContext.parallelize(jobs, max(1, len(jobs))).map(work).collect()
 
 
 def has_launch_dates(catalog: CatalogTable) -> bool:

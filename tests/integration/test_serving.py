@@ -195,8 +195,8 @@ def test_an_audience_is_of_users_who_buy_such_things_and_lack_the_item(shop):
     category = shop.items.set_index("item_id").category
     coffee = shop.log.item_id.map(category).eq("Coffee").groupby(shop.log.user_id).any()
     found = audience(shop.out, ["coming", shop.best[3]], 20)
-    assert found.groupby("item_id", sort=False)["rank"].agg(list).to_dict() == dict.fromkeys(
-        ["coming", shop.best[3]], list(range(1, 21))
+    assert found.groupby("item_id", sort=False)["rank"].agg(tuple).to_dict() == dict.fromkeys(
+        ["coming", shop.best[3]], (*range(1, 21),)
     )
     assert coffee[found.user_id[:20]].mean() > 2 * coffee.mean()
     assert found.merge(shop.log[shop.log.event == "purchase"], on=["user_id", "item_id"]).empty

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from math import ceil
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
 from pyspark import TaskContext
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
@@ -25,28 +25,30 @@ from thaw_core.stages import parts, progress
 from thaw_core.stages.specs.serving import PublishTask
 from thaw_core.store import bundles, nightly
 from thaw_jobs import bundling, delta
-from thaw_jobs.replaying import has_launch_dates, on_executors, request_ranges
+from thaw_jobs.mapping import map_jobs, map_partitions
+from thaw_jobs.replaying import has_launch_dates, request_ranges
 
 Batches = Iterator[pa.RecordBatch]
 
 
-class _Listed(BaseModel):
+@dataclass(frozen=True)
+class _Listed:
     """What one task wrote."""
 
-    lists: list[str] = []
-    vectors: list[str] = []
-    counts: dict[str, int] = {}
+    lists: list[str]
+    vectors: list[str]
+    counts: Counter[str]
 
 
 def run(spark: SparkSession, task: PublishTask) -> None:
     params, inputs, outputs = task.params, task.inputs, task.outputs
     _check(task)
     (folder := bundling.folder_of(task)).remove_folder()
-    (built,) = on_executors(spark, bundling.build, [task])
+    (built,) = map_jobs(spark, bundling.build, [task])
     if isinstance(built, InputError):
         raise built
     ranges = request_ranges(spark, inputs.requests.dataset().count_rows())
-    done = on_executors(spark, partial(_list_range, task), [None, *enumerate(ranges)])
+    done = map_jobs(spark, partial(_list_range, task), [None, *enumerate(ranges)])
     done += _list_users_with_no_history(spark, task)
     for encoder in inputs.query_encoder.read().to_pylist() if inputs.query_encoder else ():
         assert inputs.query_encoder
@@ -59,7 +61,7 @@ def run(spark: SparkSession, task: PublishTask) -> None:
         (outputs.item_vectors, built.vector_files),
     ):
         parts.commit(table, files, table.SCHEMA.names)
-    counts = sum((Counter(each.counts) for each in done), Counter[str]())
+    counts = sum((each.counts for each in done), Counter[str]())
     for line in (*built.notes, *_notes(counts, built.index_recall)):
         progress.tell(task, line)
     row = {"format": FORMAT, "release": bundling.release_of(task), "files": folder.name}
@@ -88,7 +90,7 @@ def _list_range(task: PublishTask, job: tuple[int, tuple[float, float]] | None) 
     anyone = History(False).request(as_micros(task.params.now), bundle.rules.allowed_for(()))
     batch = RequestBatch([anyone], None, bundle.items.features.size)
     _, rows = list_rows(bundle, bundle.answer(batch, np.zeros(1, bool), bundle.k))
-    return _Listed(lists=parts.write_files(task.outputs.fallback, rows.to_batches()))
+    return _Listed(parts.write_files(task.outputs.fallback, rows.to_batches()), [], Counter())
 
 
 def _list_users_with_no_history(spark: SparkSession, task: PublishTask) -> list[_Listed]:
@@ -106,18 +108,14 @@ def _list_users_with_no_history(spark: SparkSession, task: PublishTask) -> list[
         empty = F.array().cast(f"array<{kind}>")
         users = users.withColumn(name, F.coalesce(name, empty) if name in users.columns else empty)
 
-    def work(batches: Batches) -> Batches:
-        if held := list(filter(len, batches)):
-            rows, context = pa.Table.from_batches(held), TaskContext.get()
-            assert context
-            cells = [nightly.user_values(each, columns) for each in rows["attributes"].to_pylist()]
-            bundle = bundles.load(bundling.folder_of(task), BUNDLE, Bundle)
-            name = f"new-{context.partitionId():05}"
-            listed = _list_shard(task, bundle, name, bundling.shard_of(rows, cells, None))
-            yield pa.record_batch({"listed": [listed.model_dump_json()]})
+    def work(rows: pa.Table) -> _Listed:
+        cells = [nightly.user_values(each, columns) for each in rows["attributes"].to_pylist()]
+        bundle, context = bundles.load(bundling.folder_of(task), BUNDLE, Bundle), TaskContext.get()
+        assert context
+        shard = bundling.shard_of(rows, cells, None)
+        return _list_shard(task, bundle, f"new-{context.partitionId():05}", shard)
 
-    found = users.mapInArrow(work, "listed string").collect()
-    return [_Listed.model_validate_json(row.listed) for row in found]
+    return list(map_partitions(users, work))
 
 
 def _list_shard(task: PublishTask, bundle: Bundle, name: str, shard: UserShard) -> _Listed:
@@ -149,19 +147,15 @@ def _list_shard(task: PublishTask, bundle: Bundle, name: str, shard: UserShard) 
                 slots=len(owners),
                 new_slots=int(listed["is_new"].to_numpy().sum()),
                 short=int((np.bincount(owners, minlength=len(rows)) < bundle.k).sum()),
-                unmatched=sum(
-                    len(values := shard.values(row)) < len(bundle.rules.settings.user_columns)
-                    or not all(values)
-                    for row in rows
-                ),
             )
             listed = listed.add_column(0, "user_id", users.take(owners))
             yield from listed.append_column("is_holdout", pa.array(is_holdout[owners])).to_batches()
 
     files = parts.write_files(task.outputs.recommendations, lists())
-    return _Listed(
-        lists=files, vectors=parts.write_files(task.outputs.user_vectors, vectors), counts=counts
-    )
+    if columns := bundle.rules.settings.user_columns:
+        filled = (sum(map(bool, shard.values(row))) for row in range(len(ids)))
+        counts["unmatched"] = sum(count < len(columns) for count in filled)
+    return _Listed(files, parts.write_files(task.outputs.user_vectors, vectors), counts)
 
 
 def _notes(counts: Counter[str], index_recall: float | None) -> Iterator[str]:

@@ -14,7 +14,8 @@ from thaw_core.settings.runs import BASELINES, RUNS
 from thaw_core.stages import progress
 from thaw_core.stages.specs.replaying import RankerTask
 from thaw_core.store.nightly import ranker_rows, users_between
-from thaw_jobs.replaying import ReplayReader, has_launch_dates, on_executors
+from thaw_jobs.mapping import map_jobs
+from thaw_jobs.replaying import ReplayReader, has_launch_dates
 
 SCORED_REQUESTS, READ_REQUESTS = 6000, 200_000
 """More are read than scored, so that a few very active users do not make up the sample."""
@@ -27,7 +28,7 @@ def run(spark: SparkSession, task: RankerTask) -> None:
     if "newest" in runs and not has_launch_dates(task.inputs.catalog):
         runs.remove("newest")
         progress.tell(task, "The run newest is left out, since no item has a launch date.")
-    slowest_first = on_executors(spark, partial(fit, task), runs[::-1])
+    slowest_first = map_jobs(spark, partial(fit, task), runs[::-1])
     task.outputs.rankers.write(ranker_rows(slowest_first[::-1]))
 
 

@@ -31,7 +31,8 @@ from thaw_core.stages import parts, progress
 from thaw_core.stages.specs.replaying import ReplayTask
 from thaw_core.store import nightly
 from thaw_core.store.catalog import read_catalog
-from thaw_jobs.replaying import ReplayReader, on_executors, request_ranges
+from thaw_jobs.mapping import map_jobs
+from thaw_jobs.replaying import ReplayReader, request_ranges
 
 ROWS_PER_BATCH = 4096
 
@@ -52,7 +53,7 @@ def run(spark: SparkSession, task: ReplayTask) -> None:
     fitted = nightly.read_rankers(inputs.rankers).values()
     rankers = [each.under(params.exposure, params.variety, params.k) for each in fitted]
     ranges = request_ranges(spark, inputs.requests.dataset().count_rows())
-    done = on_executors(spark, partial(_replay, task, rankers), ranges)
+    done = map_jobs(spark, partial(_replay, task, rankers), ranges)
     parts.commit(outputs.lists, [name for each in done for name in each.lists], RANKINGS.names)
     frozen = [name for each in done for name in each.frozen_lists]
     parts.commit(outputs.frozen_lists, frozen, RANKINGS.names)

@@ -25,7 +25,7 @@ def activity(times: Ragged, seen: NDArray, now: int) -> NDArray[np.float64]:
     return np.log(np.bincount(times.owners, weights, len(times)) * scale)
 
 
-def fits(ranker: NightlyRanker, batch: RequestBatch, items: NDArray) -> NDArray[np.float64]:
+def fits(ranker: NightlyRanker, batch: RequestBatch, items: NDArray) -> NDArray:
     """[requests, items]: the log of each item's chance among a user's next, up to a constant.
 
     It is minus infinity for what the user has seen or may not be given. `items` are ascending.

@@ -6,6 +6,7 @@ A slot depends only on those before it, so the top 10 is the start of the top 50
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from math import floor
 
 import numpy as np
@@ -140,9 +141,7 @@ class _Assembly:
         self.trials = self.new_count = 0
         self.trial_slot = self._slot_of_trial(0)
         self.queues = [
-            _Queue(
-                candidates.top(k + _REFILL, is_new), row, lambda is_new=is_new: self._best(is_new)
-            )  # type: ignore[misc]
+            _Queue(candidates.top(k + _REFILL, is_new), row, partial(self._best, is_new))
             for is_new in ((False, True) if policy.is_limited else (None,))
         ]
 
