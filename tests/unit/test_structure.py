@@ -3,6 +3,7 @@
 import ast
 import inspect
 import runpy
+import tomllib
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -105,3 +106,12 @@ def test_an_api_function_documents_each_argument_and_its_result(name):
 def test_the_generated_docs_are_up_to_date():
     for path, content in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
         assert path.read_text() == content, f"{path.name} is out of date: run `make docs`."
+
+
+def test_the_install_for_serving_is_this_version_with_some_of_its_dependencies():
+    full, serving = (
+        tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]
+        for folder in ("", "libs")
+    )
+    assert serving["version"] == full["version"]
+    assert set(serving["dependencies"]) < set(full["dependencies"])

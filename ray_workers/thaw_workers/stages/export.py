@@ -12,14 +12,14 @@ from thaw_core.nightly.bundle import QUERY_ENCODER
 from thaw_core.stages.specs.serving import ExportTask
 from thaw_core.store import models
 from thaw_core.store.metadata import read_metadata
+from thaw_workers.pool import run_in_actors
 
 
 def run(tasks: list[ExportTask]) -> None:
-    for task in tasks:
-        export(task)
+    run_in_actors(tasks, _export)
 
 
-def export(task: ExportTask) -> None:
+def _export(task: ExportTask) -> None:
     """The table has no row for a backbone that cannot be exported."""
     inputs, table, rows = task.inputs, task.outputs.query_encoder, []
     # The graph reads item vectors, so a catalog of one item will do.
