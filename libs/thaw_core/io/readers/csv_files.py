@@ -59,7 +59,7 @@ class CsvReader:
         """Parse the file's lines. Raise InputError for an unclosed quote or a different header."""
         csv.field_size_limit(max(csv.field_size_limit(), LINE_LENGTH))
         number, width, delimiter = self.layout.header_line, len(self.header), self.delimiter
-        pick = itemgetter(*self.positions.values(), *self.attributes.values(), 0)
+        pick = itemgetter(*[*self.positions.values(), *self.attributes.values(), 0])
         is_quoted = self.is_quoted
         names = {name.partition("#")[0] for name in self.header}
         key, first = min(self.positions.values()), list[str]()
