@@ -123,7 +123,7 @@ def tally_files(files: Iterable[tuple[str, StoredPath]]) -> Iterator[pa.RecordBa
     """Yield the `TALLIES` of stored files, each given with its table's name."""
     report, tallies = MergeReport(), list[pa.Table]()
     for name, path in files:
-        with pq.ParquetFile(path.key, filesystem=path.system, read_dictionary=["item_id"]) as file:
+        with pq.ParquetFile(path.key, filesystem=path.system) as file:
             for batch in file.iter_batches(8 * ROW_GROUP_ROWS, use_threads=False):
                 tallies += _tally(name, pa.table(batch), report)
     yield from _emit(tallies, report)
@@ -199,9 +199,7 @@ def _tally(name: str, events: pa.Table, report: MergeReport) -> list[pa.Table]:
 
 def _tally_items(events: pa.Table, column: str) -> pa.Table:
     counts = events["item_id"].value_counts()
-    return pa.table(
-        {"item_id": counts.field("values").cast(STRING), column: counts.field("counts")}
-    )
+    return pa.table({"item_id": counts.field("values"), column: counts.field("counts")})
 
 
 def _emit(tallies: list[pa.Table], report: MergeReport) -> list[pa.RecordBatch]:

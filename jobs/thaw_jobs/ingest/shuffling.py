@@ -1,6 +1,6 @@
 """Merges the log's rows with the stored events in one shuffle by user, and commits the tables."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -23,6 +23,7 @@ from thaw_jobs.delta import for_hadoop
 from thaw_jobs.ingest import merging
 from thaw_jobs.ingest.appending import ROWS_PER_PARTITION, StoredLog
 from thaw_jobs.ingest.merging import EVENT_TABLES, ROWS, TALLIES, MergeReport
+from thaw_jobs.mapping import map_to_rows
 
 _ROWS_PER_TALLY = 2**23
 """One task counts about this many stored events."""
@@ -123,13 +124,9 @@ def _tally_kept(spark: SparkSession, stored: StoredLog) -> Iterator[DataFrame]:
     """Count the files that stay. They are not shuffled, and no count is taken on trust."""
     kept = [(name, file) for name, own in stored.kept.items() if name != "hidden" for file in own]
     paths = [(name, file.path) for name, file in kept]
-
-    def tally(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return merging.tally_files(paths[n] for batch in numbers for n in batch["id"].to_pylist())
-
     if tasks := ceil(sum(file.rows for _, file in kept) / _ROWS_PER_TALLY):
-        numbers = spark.range(len(paths), numPartitions=tasks)
-        yield numbers.mapInArrow(tally, from_arrow_schema(TALLIES))
+        jobs = [paths[n::tasks] for n in range(tasks)]
+        yield map_to_rows(spark, merging.tally_files, jobs, from_arrow_schema(TALLIES).toDDL())
 
 
 def _add_up(tallies: DataFrame) -> tuple[MergeReport, int, pa.Table]:

@@ -28,6 +28,8 @@ _MAINTENANCE = re.compile(r"VACUUM.*|OPTIMIZE|REORG|(UN)?SET TBLPROPERTIES|UPGRA
 """Delta operations that leave a table's rows as they are."""
 _RELEASES = "thaw-release"
 """The Delta application id whose transaction version is the table's release number."""
+_PROPERTIES = {"delta.checkpointInterval": "10"}
+"""Opening a table reads each commit since its checkpoint. deltalake's own interval is 100."""
 _LAST_WRITE = "_thaw_last_write.json"
 _MODEL_FOLDER = re.compile(r"_[0-9a-f]{24}")
 
@@ -208,6 +210,7 @@ def write(path: str, rows: pa.Table, stamp: str) -> None:
         rows,
         mode="overwrite",
         schema_mode="overwrite",
+        configuration=_PROPERTIES,
         storage_options=StoredPath(path).delta_options,
         commit_properties=_commit_properties(stamp),
     )
@@ -259,9 +262,13 @@ def commit_files(
     if table := find_table(folder.text):
         table.create_write_transaction([*added], mode, columns, commit_properties=properties)
     else:
-        options = folder.delta_options
         create_table_with_add_actions(
-            folder.text, columns, added, storage_options=options, commit_properties=properties
+            folder.text,
+            columns,
+            added,
+            configuration=_PROPERTIES,
+            storage_options=folder.delta_options,
+            commit_properties=properties,
         )
 
 

@@ -92,3 +92,20 @@ def test_an_overwrite_changes_the_schema_of_the_same_table(tmp_path, later):
         "1",
     )
     assert tables.release_number(folder.text) == 1
+
+
+@pytest.mark.parametrize("creator", ["write", "commit"])
+def test_a_table_that_is_written_nightly_gets_checkpoints(tmp_path, creator):
+    table = counts_table(tmp_path / "out", "f")
+    if creator == "commit":
+        parts_of(table, tmp_path).commit(0)
+    for night in range(12):
+        table.write(rows(night))
+    assert list((tmp_path / "out/_delta_log").glob("*.checkpoint.parquet"))
+    assert (fingerprint_of(table), rows_of(latest(table.path), "value")) == ("f", [(11,)])
+
+
+def test_a_table_that_another_program_made_can_be_replaced(tmp_path):
+    write_deltalake(tmp_path, rows(1))
+    counts_table(tmp_path, "f").write(rows(2))
+    assert rows_of(latest(tmp_path), "value") == [(2,)]
