@@ -13,7 +13,6 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from thaw_core.io.storage import S3
 from thaw_core.stages import parts
 from thaw_core.stages.tables import Table
-from thaw_jobs.session import partitions
 
 
 def for_hadoop(path: str) -> str:
@@ -30,17 +29,9 @@ def read(spark: SparkSession, table: Table) -> DataFrame:
     return spark.read.schema(schema).parquet(*(f"{folder}/{name}" for name in snapshot.files))
 
 
-def write(table: Table, rows: DataFrame, by: str | None = None) -> None:
-    """Replace an output table, with the task's stamp. Raise StageError if the columns are wrong.
-
-    With `by`, the rows are range-partitioned and sorted by that column, so that a worker that reads
-    one range reads few files.
-    """
+def write(table: Table, rows: DataFrame) -> None:
+    """Replace an output table, with the task's stamp. Raise StageError if the columns are wrong."""
     table.require_columns(rows.columns)
-    if by:
-        # Without the cache, choosing the ranges would compute the rows a second time.
-        rows = rows.cache().repartitionByRange(partitions(rows.sparkSession), by)
-        rows = rows.sortWithinPartitions(by)
 
     def write_files(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch({"name": pa.array(parts.write_files(table, batches), pa.string())})

@@ -5,11 +5,12 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 
-from thaw.engines import spark
+from thaw.engines import class_archive, spark
 from thaw.runtime import hub
 from thaw.runtime.machine import DEFAULT_JUDGE_GB, cores, fits_default_judge, visible_gpus
 from thaw_core.errors import InputError
@@ -48,6 +49,10 @@ def run_checks(settings: Settings) -> Iterator[Check]:
             yield Check(package, True, version(package))
         except PackageNotFoundError:
             yield Check(package, False, "not installed: install thaw again")
+    if find_spec("pyspark"):
+        archive = class_archive.ClassArchive.of_installation().file
+        missing = f"none; Spark starts faster after `{class_archive.COMMAND}`"
+        yield Check("class archive", True, str(archive) if archive.exists() else missing)
     for model in (settings.embed, settings.judge):
         yield Check(model.model, True, "on this machine" if hub.folder(model) else _FETCHED_LATER)
     yield Check("cores", True, str(cores(settings.resources)))

@@ -18,7 +18,6 @@ ABSENT = [
     "thaw_jobs",
     "thaw_workers",
     "pyspark",
-    "delta",
     "ray",
     "hypothesis",
     "sentence_transformers",

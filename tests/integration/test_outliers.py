@@ -37,6 +37,7 @@ def inputs_of(folder, events, guests=()):
     log, ids = log_of(events), [f"i{n}" for n in range(200)] + ["hit", "unsold"]
     same = {"is_listed": True, "is_available": True, "first_seen": END}
     items = pa.Table.from_pylist([{"item_id": name, "title": name} | same for name in ids], ITEMS)
+    items = items.drop_columns("attributes")  # as in a folder of format 3
     made = {"interactions": log, "items": items, "hidden": HIDDEN.empty_table()}
     made["guest_events"] = (log_of(guests) if guests else log.slice(0, 0)).drop_columns("user_id")
     return {name: stored(folder / name, rows) for name, rows in made.items()}

@@ -24,6 +24,7 @@ def make_log(
     described = [
         {"item_id": item, "title": None if item in untitled else f"Title {item}"}
         | {"launched_at": (launches or {}).get(item)}
+        | {"attributes": [{"name": "code", "value": item}]}
         for item in ids
     ]
     catalog = pa.Table.from_pylist(described, ITEMS).drop_columns("first_seen")
@@ -116,6 +117,12 @@ def test_training_holds_each_event_before_the_cut_once_and_no_other(tested, even
 
 def test_an_item_that_never_sold_is_a_cold_candidate(tested):
     assert ("unsold", True) in rows_of(tested["catalog"], "item_id", "is_cold")
+
+
+def test_the_catalog_keeps_each_items_own_columns(tested):
+    for item, title, attributes in rows_of(tested["catalog"], "item_id", "title", "attributes"):
+        assert title in (None, f"Title {item}")
+        assert attributes == [{"name": "code", "value": item}]
 
 
 def test_validation_is_the_protocol_on_training_events_without_later_items(

@@ -1,4 +1,4 @@
-"""Download the extra jars that Spark needs from Maven Central, once, into thaw's cache.
+"""Download the jars that Spark needs for S3 from Maven Central, once, into thaw's cache.
 
 python -m thaw.engines.jars FOLDER    copies them to FOLDER, for an image or a cluster's nodes
 """
@@ -8,12 +8,12 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock
 
 from thaw.engines import spark
+from thaw.engines.installation import spark_home
 from thaw.runtime.machine import cache_folder
 from thaw_core.errors import InputError
 
@@ -77,23 +77,12 @@ class JarPackage:
 S3A = JarPackage("S3", "org.apache.hadoop:hadoop-aws:3.5.0", 690, ("*.jar",))
 
 
-def spark_home() -> Path:
-    """Return the folder of the installed pyspark, without importing it."""
-    pyspark = find_spec("pyspark")
-    assert pyspark and pyspark.origin
-    return Path(pyspark.origin).parent
-
-
 def required(
     is_on_s3: bool, say: Callable[[str], None] = lambda text: print(text, file=sys.stderr)
 ) -> list[Path]:
     """Return the jars to add to Spark, except those that an image has put in Spark's folder."""
-    return [
-        jar
-        for package in ((S3A,) if is_on_s3 else ())
-        if not any(spark_home().glob(f"jars/*{'-'.join(package.coordinates.split(':')[1:])}.jar"))
-        for jar in package.jars(say)
-    ]
+    is_installed = any(spark_home().glob(f"jars/*{'-'.join(S3A.coordinates.split(':')[1:])}.jar"))
+    return S3A.jars(say) if is_on_s3 and not is_installed else []
 
 
 if __name__ == "__main__":

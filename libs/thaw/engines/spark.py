@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 from zipfile import ZipFile
 
+from thaw.engines.class_archive import ClassArchive
+from thaw.engines.installation import find_java
 from thaw.engines.process import (
     Environment,
     inherited_environment,
@@ -31,8 +32,9 @@ _SHRINK_WHEN_IDLE = (
 )
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 _LOOPBACK_VARIABLES = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
+_CLASS_PATH = "spark.driver.extraClassPath"
 _LIST_SEPARATORS = {
-    "spark.driver.extraClassPath": os.pathsep,
+    _CLASS_PATH: os.pathsep,
     "spark.driver.extraJavaOptions": " ",
     "spark.jars": ",",
     "spark.submit.pyFiles": ",",
@@ -42,8 +44,7 @@ _LIST_SEPARATORS = {
 
 def java_version() -> int:
     """Return the major version of Spark's Java. Raise InputError if it is missing or too old."""
-    home = os.environ.get("JAVA_HOME")
-    java = shutil.which(Path(home, "bin", "java") if home else "java")
+    home, java = os.environ.get("JAVA_HOME"), find_java()
     fix = f"install Java {MIN_JAVA} or later (apt install default-jre-headless), or set JAVA_HOME."
     if java is None:
         where = f"in JAVA_HOME ({home})" if home else "on the PATH"
@@ -77,10 +78,16 @@ def environment(
     options = f"-Djava.io.tmpdir={temp} {_SHRINK_WHEN_IDLE}"
     if input_bytes < SMALL_INPUT_BYTES:
         options += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
+    class_path, archive = [*map(str, jars)], ClassArchive.of_installation()
+    # The archive's jars must come first, and so would hide the user's own versions of a class.
+    is_plain = not resources.spark_master and _CLASS_PATH not in resources.spark_conf
+    if is_plain and archive.file.exists():
+        class_path.insert(0, archive.class_path)
+        options += f' "-XX:SharedArchiveFile={archive.file}"'
     conf = {
         "spark.master": resources.spark_master or f"local[{cores(resources)}]",
         "spark.driver.memory": resources.spark_memory,
-        "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+        _CLASS_PATH: os.pathsep.join(class_path),
         "spark.driver.extraJavaOptions": options,
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -101,6 +108,8 @@ def environment(
             conf["spark.jars"] = ",".join(jar.as_uri() for jar in jars)
     else:
         conf["spark.python.daemon.module"] = "thaw_jobs.daemon"
+        # Spark SQL sets this for its workers. With the same variables, RDDs share its daemon.
+        conf["spark.executorEnv.SPARK_SIMPLIFIED_TRACEBACK"] = "1"
     conf |= _LOOPBACK if not master or is_loopback(master) else {}
     for name, value in resources.spark_conf.items():
         is_joined = name in _LIST_SEPARATORS and conf.get(name)

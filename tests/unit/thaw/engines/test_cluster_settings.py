@@ -1,6 +1,7 @@
 """What a cluster's settings become, and what is refused before any engine starts."""
 
 import json
+import os
 import shlex
 import socket
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 import thaw
 from thaw.config import merge_values, parse_assignments, settings_from
 from thaw.engines import ray, spark
+from thaw.engines.class_archive import ClassArchive
 from thaw.runtime import hub
 from thaw.runtime.workspace import Workspace
 from thaw_core.errors import InputError
@@ -48,14 +50,32 @@ def test_sparks_dotted_names_are_read_however_they_are_written(tmp_path):
 def test_a_cluster_gets_the_code_and_the_jars_and_no_command_line_shows_a_secret(tmp_path):
     conf = {"spark.jars": "theirs.jar", "spark.authenticate.secret": "a b=\\\nspark.master=x"}
     resources = Resources(spark_master="spark://master.invalid:7077", spark_conf=conf)
-    given = spark.environment(resources, 0, [Path("/delta.jar")], None, tmp_path)
+    given = spark.environment(resources, 0, [Path("/s3.jar")], None, tmp_path)
     found = properties(given)
     assert found["spark.master"] == "spark://master.invalid:7077"
-    assert found["spark.jars"] == "file:///delta.jar,theirs.jar"
+    assert found["spark.jars"] == "file:///s3.jar,theirs.jar"
     assert found["spark.authenticate.secret"] == conf["spark.authenticate.secret"]
     assert "spark.driver.host" not in found
     assert "a b" not in str(given)
     assert "thaw_jobs/stages/rank.py" in ZipFile(found["spark.submit.pyFiles"]).namelist()
+
+
+def test_a_local_spark_uses_only_the_class_archive_of_its_own_java(java, tmp_path, monkeypatch):
+    def started(**resources):
+        found = properties(spark.environment(Resources(**resources), 0, [], None, tmp_path))
+        has_archive = "SharedArchiveFile" in found["spark.driver.extraJavaOptions"]
+        return has_archive, found.get("spark.driver.extraClassPath")
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert started() == (False, None)
+    (archive := ClassArchive.of_installation()).folder.mkdir(parents=True)
+    archive.file.touch()
+    (archive.folder / "class-path").write_text("used.jar")
+    assert started() == (True, "used.jar")
+    assert started(spark_conf={"spark.driver.extraClassPath": "own.jar"}) == (False, "own.jar")
+    assert started(spark_master="spark://master.invalid:7077") == (False, None)
+    os.utime(java, (0, 0))
+    assert started() == (False, None)
 
 
 def test_spark_properties_are_not_stored(files, tmp_path):
