@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
+from thaw_core.data.schemas import STRINGS
 from thaw_core.io import tables
 from thaw_core.io.storage import StoredPath
 from thaw_core.stages.tables import Table
@@ -53,7 +54,7 @@ def write_files(table: Table, batches: Iterable[pa.RecordBatch | pa.Table]) -> l
     names = []
     for rows in _regrouped(batches):
         sink, declared = pa.BufferOutputStream(), _declared(table, rows.column_names)
-        pq.write_table(rows.cast(declared), sink, GROUP_ROWS)
+        pq.write_table(rows.cast(declared), sink, GROUP_ROWS, use_dictionary=_repeating(declared))
         names.append(f"part-{uuid4()}.parquet")
         (StoredPath(table.path) / names[-1]).write(sink.getvalue())
     return names
@@ -64,6 +65,12 @@ def commit(table: Table, names: list[str], columns: list[str]) -> None:
     folder = StoredPath(table.path)
     files = [folder / name for name in names]
     tables.commit_files(folder, files, _declared(table, columns), "overwrite", table.stamp)
+
+
+def _repeating(schema: pa.Schema) -> list[str]:
+    """The Parquet columns that get a dictionary. Lists of numbers are faster without."""
+    texts = [f"{field.name}.list.element" for field in schema if field.type == STRINGS]
+    return schema.names + texts
 
 
 def _declared(table: Table, columns: list[str]) -> pa.Schema:
