@@ -62,7 +62,9 @@ def stage_table() -> str:
 
 def api_page() -> str:
     public = [getattr(thaw, name) for name in thaw.__all__]
-    functions = sorted(filter(inspect.isfunction, public), key=lambda f: f.__code__.co_firstlineno)
+    functions = sorted(
+        filter(inspect.isfunction, public), key=lambda f: (f.__module__, f.__code__.co_firstlineno)
+    )
     errors = [each for each in public if inspect.isclass(each) and issubclass(each, Exception)]
     classes = [each for each in public if inspect.isclass(each) and each not in errors]
     blocks = [API_HEADER.rstrip()]

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from thaw.api import (
         Results,
         agreement,
+        audience,
         audit,
         backtest,
         crowd,
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
         export,
         forget,
         health,
-        load,
         recommend,
         refresh,
         review,
@@ -25,12 +25,14 @@ if TYPE_CHECKING:
         stage,
         status,
     )
+    from thaw.serving.loading import load
 
 __all__ = [
     "InputError",
     "Results",
     "StageError",
     "agreement",
+    "audience",
     "audit",
     "backtest",
     "crowd",
@@ -52,5 +54,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import the API on first use, so that `thaw --help` does not wait for it."""
     if name in __all__:
-        return getattr(import_module("thaw.api"), name)
+        # The install for serving has only what `load` imports.
+        return getattr(
+            import_module("thaw.serving.loading" if name == "load" else "thaw.api"), name
+        )
     raise AttributeError(f"module 'thaw' has no attribute {name!r}")

@@ -4,13 +4,15 @@
 it needs, so that `status` and `export` start quickly.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+import pyarrow as pa
 
 from thaw import exporting
 from thaw.annotation import REVIEW_PORT, REVIEW_VOTES
@@ -29,9 +31,9 @@ if TYPE_CHECKING:
     from thaw.checkup import Check
     from thaw.erasure.user_ids import GivenUsers
     from thaw.pipelines.builder import Pin
-    from thaw.serving.loading import Model
 
 Location = str | Path
+_AUDIENCE = pa.schema({"item_id": "string", "rank": "int32", "user_id": "string", "score": "float"})
 DEMO_SETTINGS = {
     "sample.max_queries": 48,
     "audit.first_pairs": 150,
@@ -272,6 +274,38 @@ def refresh(
     return Results(Workspace(out).path.for_users, ran)
 
 
+def audience(
+    out: Location, items: str | Iterable[str], n: int = 1000, *, to: Location | None = None
+) -> pd.DataFrame:
+    """List the users who are most likely to want each of some items, as for a launch e-mail.
+
+    It uses the published model and histories, and starts no engine.
+
+    Args:
+        out: The output folder of `recommend`.
+        items: An item's id, or several.
+        n: The most users for each item.
+        to: A file to write the rows to as well, as for `export`.
+
+    Returns:
+        For each item its users, best first: `item_id`, `rank`, `user_id` and `score`.
+
+    Raises:
+        InputError: If `out` has no model for serving, an item is unknown or barred by a rule, `n`
+            is below 1, or `to` cannot be written.
+    """
+    from thaw.serving.audience import audience as find_audience
+
+    path = None if to is None else _export_path(Workspace.open(out), to)
+    item_ids = [items] if isinstance(items, str) else list(dict.fromkeys(map(str, items)))
+    rows = find_audience(out, item_ids, n)
+    if path:
+        with TemporaryDirectory() as folder:
+            tables.write(folder, pa.Table.from_pandas(rows, _AUDIENCE, preserve_index=False), "")
+            exporting.write(tables.Snapshot(path=folder), path)
+    return rows
+
+
 def forget(
     out: Location,
     users: "GivenUsers",
@@ -415,23 +449,6 @@ def crowd(out: Location, to: Location) -> list[Path]:
     from thaw.annotation import crowd as ground_truth
 
     return ground_truth.write(Workspace.open(out), Path(to).expanduser().resolve())
-
-
-def load(out: Location) -> "Model":
-    """Load the model behind the published lists, to recommend in this process with no engine.
-
-    Args:
-        out: The output folder of `recommend`.
-
-    Returns:
-        The model, with the catalog as it was when the lists were last published.
-
-    Raises:
-        InputError: If `out` has no model for serving.
-    """
-    from thaw.serving.loading import Model  # torch takes seconds to import
-
-    return Model(out)
 
 
 def _require_out(out: Location | None) -> Location:

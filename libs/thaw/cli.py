@@ -227,6 +227,22 @@ def refresh(
 
 
 @app.command()
+def audience(
+    folder: Folder,
+    items: Annotated[list[str], typer.Option("--item", metavar="ID", help="May be repeated.")],
+    n: Annotated[int, typer.Option("-n", metavar="N", help="Users for each item.")] = 1000,
+    to: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Ends in .parquet, .csv or .jsonl.")
+    ] = None,
+) -> None:
+    """List the users who are most likely to want an item."""
+    from thaw import api
+    from thaw.console import printing
+
+    printing.audience(api.audience(folder, items, n, to=to), to)
+
+
+@app.command()
 def forget(
     folder: Folder,
     users: Annotated[

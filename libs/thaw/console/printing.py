@@ -21,6 +21,8 @@ from thaw_core.io import tables
 if TYPE_CHECKING:
     from thaw.checkup import Check
 
+_AUDIENCE_SHOWN = 10
+
 
 def _print(title: str | None, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
@@ -151,6 +153,16 @@ def _scored(row: dict[str, Any]) -> str:
     else:
         text += " had no new event to be scored on."
     return f"{text} {row['changed_share'] or 0:.0%} of the slots have changed."
+
+
+def audience(rows: pd.DataFrame, file: str | None) -> None:
+    if file:
+        print(f"Wrote {counted(len(rows), 'row')} to {file}")
+        return
+    first = rows[rows["rank"] <= _AUDIENCE_SHOWN].itertuples()
+    cells = ([row.item_id, str(row.rank), row.user_id, f"{row.score:.3f}"] for row in first)
+    _print(None, list(rows.columns), cells)
+    print(f"To save all {counted(len(rows), 'row')}, add --to audience.csv")
 
 
 def erasure(result: Erasure) -> None:
