@@ -13,7 +13,6 @@ from rich.table import Table
 
 from thaw.console.display import duration
 from thaw.erasure import Erasure
-from thaw.reports.phrases import baseline_of, counted, whose
 from thaw.runtime.workspace import Workspace
 from thaw.serving.health import health, scorings
 from thaw_core.io import tables
@@ -105,6 +104,8 @@ def audit(rows: pd.DataFrame) -> None:
 
 
 def agreement(rows: pd.DataFrame, gaps: pd.DataFrame) -> None:
+    from thaw.reports.phrases import baseline_of, counted, whose  # which imports SciPy
+
     rows, first = rows.sort_values("agreement", ascending=False, kind="stable"), rows.iloc[0]
     baseline = baseline_of(list(rows["method"]))
     against = {
@@ -147,8 +148,8 @@ def _scored(row: dict[str, Any]) -> str:
     text = "The hold-out's previous lists" if row["is_holdout"] else "The previous lists"
     if row["events"]:
         text += (
-            f" held {row['hits']:,} of their users' {counted(row['events'], 'new event')}: "
-            f"a hit rate of {row['hit_rate']:.1%}."
+            f" had a hit rate of {row['hit_rate']:.1%} on the new events "
+            f"({row['hits']:,} of {row['events']:,})."
         )
     else:
         text += " had no new event to be scored on."
@@ -157,17 +158,17 @@ def _scored(row: dict[str, Any]) -> str:
 
 def audience(rows: pd.DataFrame, file: str | None) -> None:
     if file:
-        print(f"Wrote {counted(len(rows), 'row')} to {file}")
+        print(f"Rows written to {file}: {len(rows):,}")
         return
     first = rows[rows["rank"] <= _AUDIENCE_SHOWN].itertuples()
     cells = ([row.item_id, str(row.rank), row.user_id, f"{row.score:.3f}"] for row in first)
     _print(None, list(rows.columns), cells)
-    print(f"To save all {counted(len(rows), 'row')}, add --to audience.csv")
+    print(f"To save all of them ({len(rows):,}), add --to audience.csv")
 
 
 def erasure(result: Erasure) -> None:
-    given = counted(len(result.found) + len(result.not_found), "id")
-    print(f"Found {len(result.found):,} of {given}. thaw's files in the folder now hold none.")
+    found, given = len(result.found), len(result.found) + len(result.not_found)
+    print(f"Ids found: {found:,} of {given:,}. thaw's files in the folder now hold none of them.")
     if result.other_files:
         print(f"Also in the folder, and left as they are: {', '.join(result.other_files)}")
     if result.found:

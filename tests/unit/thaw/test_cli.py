@@ -169,12 +169,12 @@ def test_forget_says_how_many_ids_it_found(thaw, tmp_path):
     stored(out / "tables/interactions", {"user_id": ["a", "b"]})
     (tmp_path / "ids.txt").write_text("a\nc\n")
     result = thaw("forget", out, "--users", tmp_path / "ids.txt")
-    assert (result.returncode, result.stdout[:17]) == (0, "Found 1 of 2 ids.")
+    assert (result.returncode, result.stdout[:18]) == (0, "Ids found: 1 of 2.")
     assert_refused(thaw("forget", out, "--users", tmp_path / "none.txt"), "does not exist")
 
 
 def test_status_imports_no_model_code(tmp_path):
-    script = "import sys, thaw; thaw.health(sys.argv[1]); print(*sys.modules)"
+    script = "import sys, thaw.console.printing; thaw.health(sys.argv[1]); print(*sys.modules)"
     command = [sys.executable, "-c", script, Workspace.create(tmp_path).path.text]
     imported = set(subprocess.check_output(command, text=True).split())
     assert "deltalake" in imported
