@@ -67,8 +67,15 @@ class Shop:
         assert set(thaw.status(self.out).state) == {"done"}
 
     def refresh(self):
+        replaced = self.lists.release[0]
         self.verb("refresh", *self._files(self.events[self.given :]))
         self._published()
+        scored, failure = thaw.Results(self.out).table("monitoring"), self._last_failure()
+        assert scored.release.is_unique and scored.release.iloc[-1] == replaced
+        assert failure["command"] != "refresh" or failure["resolved_at"]
+
+    def _last_failure(self):
+        return thaw.health(self.out)["last_failure"]
 
     def refit(self):
         self.verb("recommend", *self._files(self.events))
@@ -93,6 +100,7 @@ class Shop:
             self.verb("refresh", *files)
         command = [sys.executable, "-c", KILLED_REFRESH, str(commits), *files]
         assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
+        assert self._last_failure()["message"] == "The command was killed."
         lists = assert_readers_agree(self.out)
         assert lists.equals(self.lists) == (commits == 0)
         self.given, self.lists = len(self.events) if commits else self.given, lists

@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 import pandas as pd
 import pytest
+from archives import ARCHIVES, unpacked
 from folders import assert_readers_agree, released
 from scanning import files_naming
 
@@ -48,6 +49,15 @@ def shop(verb, tmp_path_factory):
     return Shop(verb, tmp_path_factory.mktemp("operations"))
 
 
+def served(out):
+    """The published lists, which the loaded model must give too."""
+    lists = thaw.Results(out).table("recommendations")
+    lists, model = lists.sort_values(["user_id", "rank"], ignore_index=True), thaw.load(out)
+    for user, items in lists.groupby("user_id").item_id:
+        assert [each.item_id for each in model.for_user(user)] == list(items)
+    return lists
+
+
 def test_a_refresh_scores_the_lists_that_it_replaces(shop):
     key, expected = ["user_id", "item_id"], []
     for is_holdout, lists in shop.first.groupby("is_holdout"):
@@ -88,11 +98,11 @@ def test_forgotten_users_are_in_no_file_and_the_others_are_served_on(verb, shop,
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(command, "purge", Mock(side_effect=KeyboardInterrupt))
         verb("forget", out, tmp_path / "erase.txt")
-    lists = assert_readers_agree(out)
+    lists = served(out)
     erasure = thaw.forget(out, tmp_path / "erase.txt")
     assert files_naming(out, *GONE) == []
     assert erasure.found == (FIRST, LAST, CRITIC, LISTED)
-    pd.testing.assert_frame_equal(assert_readers_agree(out), lists)
+    pd.testing.assert_frame_equal(served(out), lists)
     others = set(shop.second.user_id) - set(GONE)
     assert lists.groupby("user_id").size().to_dict() == dict.fromkeys(others, 7)
     assert len(released(out, "interactions")) == (~events.user_id.isin(GONE)).sum()
@@ -106,5 +116,15 @@ def test_forgotten_users_are_in_no_file_and_the_others_are_served_on(verb, shop,
     verb("recommend", log, shop.items, out, backtest=out)
     ran = verb("backtest", log, shop.items, out, until="split", settings=SETTINGS).ran
     assert ran[0] == "ingest"
-    assert set(assert_readers_agree(out).user_id) == set(log.user_id)
+    assert set(served(out).user_id) == set(log.user_id)
     assert files_naming(out, *GONE) == []
+
+
+def test_a_trained_model_of_format_1_goes_on_without_a_user(verb, tmp_path):
+    out = unpacked(ARCHIVES[0], tmp_path) / "served"
+    user, *others = sorted(set(thaw.Results(out).table("recommendations").user_id))
+    quoted = f"'{user}'", f'"{user}\\'  # in decoded Parquet and in Delta's log: the id is short
+    assert all(files_naming(out, each) for each in quoted)
+    assert verb("forget", out, [user]).found == (user,)
+    assert files_naming(out, *quoted) == []
+    assert sorted(set(assert_readers_agree(out).user_id)) == others
