@@ -1,14 +1,12 @@
 """The curve of cold against warm recall for each run, and the point on it that a run uses."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark.sql import SparkSession
+from pyspark import RDD
 
 from thaw_core.data.ragged import Ragged
 from thaw_core.data.schemas import CURVES, SHORTLISTS
@@ -26,70 +24,47 @@ from thaw_core.ranking.exposure import (
 from thaw_core.ranking.shortlists import tops_of
 from thaw_core.settings import Exposure
 from thaw_core.settings.runs import RUNS
-from thaw_jobs.mapping import FILES_PER_TASK, TableFile, map_jobs
-from thaw_jobs.rankings import CatalogReader
+from thaw_jobs import exchange
+from thaw_jobs.rankings import CatalogReader, add_by_run
 
 
-@dataclass(frozen=True)
-class ShortlistsFile:
-    """One file of a run's shortlists."""
-
-    run: str
-    file: TableFile
-
-    def rows(self, is_probe: bool) -> Iterator[pa.RecordBatch]:
-        """Those of the calibration sample, or those of the queries."""
-        for batch in self.file.batches(SHORTLISTS.names):
-            if len(rows := batch.filter(pc.equal(batch["is_probe"], is_probe))):
-                yield rows.cast(SHORTLISTS)
+def select(shortlists: RDD[exchange.Named], is_probe: bool) -> RDD[exchange.Named]:
+    """Of pieces of each run's shortlists, the rows of the calibration sample or of the queries."""
+    selected = shortlists.mapValues(lambda rows: rows.filter(pc.equal(rows["is_probe"], is_probe)))
+    return selected.filter(lambda piece: len(piece[1]) > 0)
 
 
 class CalibrationSample:
     """A run's shortlists for some training histories, which turn a level into an offset."""
 
-    def __init__(self, shortlists: list[pa.RecordBatch]) -> None:
-        self.tops = tops_of(pa.Table.from_batches(shortlists, SHORTLISTS))
+    def __init__(self, pieces: list[pa.Table]) -> None:
+        self.tops = tops_of(pa.concat_tables(pieces or [SHORTLISTS.empty_table()]))
 
     def boost(self, level: float) -> Boost:
         return boost_for(level, *self.tops)
 
 
 def calibration_samples(
-    spark: SparkSession, files: list[ShortlistsFile], runs: Iterable[str]
+    shortlists: RDD[exchange.Named], runs: Iterable[str]
 ) -> dict[str, CalibrationSample]:
-    batches: dict[str, list[pa.RecordBatch]] = {run: [] for run in runs}
-    found = map_jobs(spark, lambda file: list(file.rows(is_probe=True)), files, FILES_PER_TASK)
-    for file, rows in zip(files, found, strict=True):
-        batches[file.run] += rows
-    return {run: CalibrationSample(rows) for run, rows in batches.items()}
+    pieces = select(shortlists, is_probe=True).collect()
+    return {run: CalibrationSample([rows for of, rows in pieces if of == run]) for run in runs}
 
 
 def curves(
-    spark: SparkSession,
-    files: list[ShortlistsFile],
-    samples: dict[str, CalibrationSample],
-    catalog: CatalogReader,
+    shortlists: RDD[exchange.Named], samples: dict[str, CalibrationSample], catalog: CatalogReader
 ) -> pa.Table:
     """Recall@50 and the share of cold slots, for each run at each level."""
     boosts = {run: [*map(sample.boost, LEVELS), Boost()] for run, sample in samples.items()}
 
-    def of_batch(run: str, batch: pa.RecordBatch) -> NDArray:
-        (warm, cold), targets = tops_of(batch), Ragged.from_arrow(batch["targets"])
+    def sums_of(piece: exchange.Named) -> dict[str, NDArray]:
+        run, rows = piece
+        (warm, cold), targets = tops_of(rows), Ragged.from_arrow(rows["targets"])
         counts = (cold_counts(warm, cold, boost) for boost in boosts[run])
-        return curve_sums(warm.items, cold.items, targets, catalog.is_cold, counts)
+        return {run: curve_sums(warm.items, cold.items, targets, catalog.is_cold, counts)}
 
-    def of_file(file: ShortlistsFile) -> list[NDArray]:
-        return [of_batch(file.run, batch) for batch in file.rows(is_probe=False)]
-
-    sums: dict[str, list[NDArray]] = defaultdict(list)
-    for file, found in zip(files, map_jobs(spark, of_file, files, FILES_PER_TASK), strict=True):
-        sums[file.run] += found
-    rows = [
-        {"run": run, **row}
-        for run in sorted(sums)
-        if sums[run]
-        for row in curve_rows(LEVELS, np.sum(sums[run], axis=0))
-    ]
+    sums = select(shortlists, is_probe=False).map(sums_of).fold({}, add_by_run)
+    rows = [{"run": run, **row} for run in sorted(sums) for row in curve_rows(LEVELS, sums[run])]
     return pa.Table.from_pylist(rows, CURVES)
 
 

@@ -5,37 +5,13 @@ Rows that need no shuffle then never enter the JVM, and only small results reach
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
-
-from thaw_core.io import tables
-from thaw_core.io.storage import StoredPath
-from thaw_core.stages.tables import Table
 
 Job, Result = TypeVar("Job"), TypeVar("Result")
 Batches = Iterable[pa.RecordBatch]
-
-ROWS_PER_BATCH = 2**14
-FILES_PER_TASK = 4
-
-
-@dataclass(frozen=True)
-class TableFile:
-    """One of a table's Parquet files."""
-
-    path: StoredPath
-
-    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        with pq.ParquetFile(self.path.key, filesystem=self.path.system) as file:
-            yield from file.iter_batches(ROWS_PER_BATCH, columns=columns, use_threads=False)
-
-
-def files_of(table: Table) -> list[TableFile]:
-    return [TableFile(StoredPath(table.path) / name) for name in tables.file_names(table)]
 
 
 def task_count(spark: SparkSession, size: int, most: int, fewest: int = 1) -> int:
@@ -45,31 +21,24 @@ def task_count(spark: SparkSession, size: int, most: int, fewest: int = 1) -> in
 
 
 def map_to_rows(
-    spark: SparkSession,
-    function: Callable[[Job], Batches],
-    jobs: Sequence[Job],
-    schema: str,
-    per_task: int = 1,
+    spark: SparkSession, function: Callable[[Job], Batches], jobs: Sequence[Job], schema: str
 ) -> DataFrame:
-    """The rows that `function` gives for each job. A task takes up to `per_task` jobs."""
+    """The rows that `function` gives for each job, in a task of its own."""
 
     def run(numbers: Batches) -> Iterator[pa.RecordBatch]:
         for batch in numbers:
             for number in batch["id"].to_pylist():
                 yield from function(jobs[number])
 
-    numbers = spark.range(len(jobs), numPartitions=task_count(spark, len(jobs), per_task))
+    numbers = spark.range(len(jobs), numPartitions=max(1, len(jobs)))
     return numbers.mapInArrow(run, schema)
 
 
 def map_jobs(
-    spark: SparkSession, function: Callable[[Job], Result], jobs: Sequence[Job], per_task: int = 1
+    spark: SparkSession, function: Callable[[Job], Result], jobs: Sequence[Job]
 ) -> list[Result]:
     """The result of `function` for each job, in order. Of a task's attempts, only one counts."""
-    if not jobs:
-        return []
-    rows = map_to_rows(spark, lambda job: _pickled(function(job)), jobs, "result binary", per_task)
-    return [pickle.loads(row.result) for row in rows.collect()]
+    return spark.sparkContext.parallelize(list(jobs), max(1, len(jobs))).map(function).collect()
 
 
 def map_partitions(rows: DataFrame, function: Callable[[pa.Table], Result]) -> Iterator[Result]:
@@ -77,10 +46,6 @@ def map_partitions(rows: DataFrame, function: Callable[[pa.Table], Result]) -> I
 
     def run(batches: Batches) -> Iterator[pa.RecordBatch]:
         if held := list(batches):
-            yield from _pickled(function(pa.Table.from_batches(held)))
+            yield pa.record_batch({"result": [pickle.dumps(function(pa.Table.from_batches(held)))]})
 
     return (pickle.loads(row.result) for row in rows.mapInArrow(run, "result binary").collect())
-
-
-def _pickled(result: object) -> list[pa.RecordBatch]:
-    return [pa.record_batch({"result": [pickle.dumps(result)]})]

@@ -1,10 +1,9 @@
-"""Run the stages from a file of votes to agreement.html, with a loop in place of Spark."""
+"""Run the stages from a file of votes to agreement.html, with a list in place of Spark's RDD."""
 
 import html
 import json
 import re
 from types import SimpleNamespace
-from unittest.mock import patch
 
 from corpora import TITLES, item_rows
 from making import make_task, outputs_of, stored
@@ -17,6 +16,16 @@ from thaw_core.stages.specs.preparing import JudgmentsTask
 from thaw_core.stages.specs.similarity import AgreementTask, SummaryTask
 from thaw_jobs.stages import agreement
 
+
+class FakeRDD(list):
+    def map(self, function):
+        return FakeRDD(map(function, self))
+
+    def collect(self):
+        return self
+
+
+SPARK = SimpleNamespace(sparkContext=SimpleNamespace(parallelize=lambda rows, _: FakeRDD(rows)))
 SOURCES = [name for name in TITLES if not name.startswith("candle") and "mini" not in name]
 
 
@@ -40,9 +49,9 @@ def build_report(folder, rows, methods=("random",)):
     judgments.run(merging := make_task(folder, JudgmentsTask, params, inputs), None)
     inputs |= outputs_of(merging)
     params = {"methods": list(methods), "seed": 0}
-    scoring = make_task(folder, AgreementTask, params, inputs | {"vectors": {}})
-    with patch.object(agreement, "map_jobs", lambda _, function, jobs: list(map(function, jobs))):
-        agreement.run(None, scoring)
+    agreement.run(
+        SPARK, scoring := make_task(folder, AgreementTask, params, inputs | {"vectors": {}})
+    )
     inputs |= outputs_of(scoring)
     summary.run(make_task(folder, SummaryTask, {}, inputs), Workspace(folder))
     page = (folder / "agreement.html").read_text()

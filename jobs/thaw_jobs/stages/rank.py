@@ -7,19 +7,20 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from thaw_core.data.arrays import to_matrix, to_micros
-from thaw_core.data.schemas import SHORTLISTS
 from thaw_core.data.seen import MOMENT_ORDER
 from thaw_core.ranking.scorers import scorer_from
 from thaw_core.ranking.shortlists import shortlists
-from thaw_core.ranking.topk import BLOCK_ITEMS, Ranker
+from thaw_core.ranking.topk import Ranker
 from thaw_core.settings import LIST_LENGTH
 from thaw_core.stages import parts, progress
 from thaw_core.stages.specs.ranking import RankTask
 from thaw_core.store.nightly import users_between
-from thaw_jobs.mapping import map_jobs, task_count
+from thaw_jobs import exchange
+from thaw_jobs.mapping import task_count
 
 FEWEST_MOMENTS, MOST_MOMENTS = 500, 20_000
 """For one task, which holds its moments in memory."""
@@ -28,24 +29,22 @@ FEWEST_MOMENTS, MOST_MOMENTS = 500, 20_000
 def run(spark: SparkSession, task: RankTask) -> None:
     total = task.inputs.query_vectors.dataset().count_rows()
     count = task_count(spark, total, MOST_MOMENTS, FEWEST_MOMENTS)
+    numbers = spark.sparkContext.parallelize(range(count), count)
     ranked = spark.sparkContext.accumulator(0)
 
-    def rank(number: int) -> list[str]:
+    def rank(number: int) -> Iterator[pa.Table]:
         users = users_between(number / count, (number + 1) / count)
         moments = task.inputs.query_vectors.read(where=users)
-        if not len(moments):
-            return []
-        moments = moments.sort_by([(name, "ascending") for name in MOMENT_ORDER])
-        lists = shortlists(read_rankers(task, len(moments["vector"][0])), moments, LIST_LENGTH)
-        ranked.add(len(lists))
-        return parts.write_files(task.outputs.shortlists, lists.to_batches())
+        if len(moments):
+            moments = moments.sort_by([(name, "ascending") for name in MOMENT_ORDER])
+            yield shortlists(read_rankers(task, len(moments["vector"][0])), moments, LIST_LENGTH)
+            ranked.add(len(moments))
 
     with ThreadPoolExecutor(1) as background:
-        ranking = background.submit(map_jobs, spark, rank, range(count))
-        while wait([ranking], timeout=1).not_done:
+        writing = background.submit(exchange.write, numbers, {task.outputs.shortlists: rank})
+        while wait([writing], timeout=1).not_done:
             progress.report(task, ranked.value, total)
-    files = [name for names in ranking.result() for name in names]
-    parts.commit(task.outputs.shortlists, files, SHORTLISTS.names)
+    writing.result()
 
 
 def read_rankers(task: RankTask, width: int) -> Iterator[Ranker]:
@@ -55,11 +54,8 @@ def read_rankers(task: RankTask, width: int) -> Iterator[Ranker]:
     arrays = task.inputs.scorer.read().to_pylist()
     scorer = scorer_from({row["name"]: np.reshape(row["values"], row["shape"]) for row in arrays})
     vectors = task.inputs.item_vectors.dataset()
-    if 4 * width * len(catalog) <= task.resources.broadcast_mb * 2**20:
-        blocks = [vectors.to_table()]
-    else:
-        blocks = vectors.to_batches(batch_size=BLOCK_ITEMS, batch_readahead=1, fragment_readahead=1)
-    for block in filter(len, blocks):
+    is_whole = 4 * width * len(catalog) <= task.resources.broadcast_mb * 2**20
+    for block in [vectors.to_table()] if is_whole else parts.in_pieces(vectors):
         rows = block.sort_by("item")
         items = rows["item"].to_numpy()
         yield Ranker(to_matrix(rows["vector"]), is_cold[items], launches[items], scorer, items)

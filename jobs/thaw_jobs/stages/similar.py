@@ -3,11 +3,11 @@
 A Spark task builds the index for itself, and writes the lists of some of the items.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
 from numpy.typing import NDArray
 from pyspark.sql import SparkSession
 
@@ -16,9 +16,9 @@ from thaw_core.ranking.topk import NO_ITEM
 from thaw_core.similarity.corpus import ItemCorpus
 from thaw_core.similarity.diversity import DiversityCalibrator
 from thaw_core.similarity.exploring import Explorer, default_explorer
-from thaw_core.similarity.matrices import BLOCK_ROWS
 from thaw_core.stages import parts, progress
 from thaw_core.stages.specs.similarity import SimilarTask
+from thaw_jobs import exchange
 from thaw_jobs.mapping import map_jobs, task_count
 
 FEWEST_SOURCES, MOST_SOURCES = 1000, 2**16
@@ -38,28 +38,26 @@ def run(spark: SparkSession, task: SimilarTask) -> None:
     items = task.inputs.items.dataset().count_rows()
     count = task_count(spark, items, MOST_SOURCES, FEWEST_SOURCES)
 
-    def write_lists(number: int) -> list[str]:
+    def lists(number: int) -> Iterator[pa.Table]:
         corpus, explorer = read_explorer(task)
         if level is not None:
             explorer = replace(explorer, strategy=settings.exploration, level=level)
         sources = np.flatnonzero(corpus.has_text)[number::count]
-        batches = (
-            list_rows(explorer, corpus.ids, sources[start : start + SOURCES_AT_ONCE], settings.k)
-            for start in range(0, len(sources), SOURCES_AT_ONCE)
-        )
-        return parts.write_files(task.outputs.similar, batches)
+        for start in range(0, len(sources), SOURCES_AT_ONCE):
+            some = sources[start : start + SOURCES_AT_ONCE]
+            yield list_rows(explorer, corpus.ids, some, settings.k)
 
-    files = [name for names in map_jobs(spark, write_lists, range(count)) for name in names]
-    parts.commit(task.outputs.similar, files, SIMILAR.names)
+    exchange.write(
+        spark.sparkContext.parallelize(range(count), count), {task.outputs.similar: lists}
+    )
 
 
 def read_explorer(task: SimilarTask) -> tuple[ItemCorpus, Explorer]:
     """Read the corpus, with vectors that are too large for memory in a file, and index it."""
     inputs, method = task.inputs, task.params.similar.method
 
-    def scan_vectors(name: str, column: str) -> ds.Scanner:
-        vectors, columns = inputs.vectors[name].dataset(), ["item_id", column]
-        return vectors.scanner(columns, batch_size=BLOCK_ROWS, batch_readahead=1)
+    def scan_vectors(name: str, column: str) -> Iterator[pa.Table]:
+        return parts.in_pieces(inputs.vectors[name].dataset(), ["item_id", column])
 
     judgments = inputs.judgments.read() if inputs.judgments else None
     most_bytes = task.resources.broadcast_mb * 2**20
@@ -78,9 +76,9 @@ def calibrate(task: SimilarTask) -> tuple[float, float] | None:
     return trial.explorer.level, trial.diversity
 
 
-def list_rows(explorer: Explorer, ids: pa.Array, sources: NDArray, k: int) -> pa.RecordBatch:
+def list_rows(explorer: Explorer, ids: pa.Array, sources: NDArray, k: int) -> pa.Table:
     items = explorer.draw_lists(sources, k)
     rows, slots = np.nonzero(items != NO_ITEM)
     scores = explorer.index.score_pairs(sources, items)[rows, slots]
     columns = [ids.take(sources[rows]), slots + 1, ids.take(items[rows, slots]), scores]
-    return pa.record_batch(columns, names=SIMILAR.names)
+    return pa.table(columns, names=SIMILAR.names)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -25,14 +24,9 @@ LEXICAL_WEIGHT = 0.7
 """The weight of the word stems' cosine in `default`. The text vectors' cosine has the rest."""
 
 
-class VectorRows(Protocol):
-    """An Arrow table, or a scanner, which reads one a batch at a time."""
-
-    def to_batches(self) -> Iterable[pa.RecordBatch]: ...
-
-
-VectorLoader = Callable[[str, str], VectorRows]
-"""Takes a name from `VECTORS` and a column, and returns rows of `item_id` and that column."""
+VectorLoader = Callable[[str, str], pa.Table | Iterable[pa.Table]]
+"""Takes a name from `VECTORS` and a column, and returns a table of `item_id` and that column, or
+its pieces."""
 
 
 class ItemCorpus:
@@ -107,10 +101,10 @@ class ItemCorpus:
     def _vector_matrix(self, method: str, column: str) -> NDArray[np.float64]:
         """Return [items, width] vectors, with zeros for an item that has no text."""
         position = {name: n for n, name in enumerate(self.ids.to_pylist())}
-        matrix = None
-        for batch in filter(len, self._load_vectors(VECTORS[method], column).to_batches()):
-            items = np.array([position.get(name, -1) for name in batch["item_id"].to_pylist()])
-            vectors = to_matrix(batch[column])[items >= 0]
+        matrix, loaded = None, self._load_vectors(VECTORS[method], column)
+        for rows in filter(len, [loaded] if isinstance(loaded, pa.Table) else loaded):
+            items = np.array([position.get(name, -1) for name in rows["item_id"].to_pylist()])
+            vectors = to_matrix(rows[column])[items >= 0]
             if not np.isfinite(vectors).all():
                 raise InputError(
                     f"The vectors of {method} are not finite, as after tuning that has diverged: "
