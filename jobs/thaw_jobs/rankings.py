@@ -18,7 +18,7 @@ from pyspark.sql import SparkSession
 
 from thaw_core.data.arrays import positions_in, to_lists, to_matrix
 from thaw_core.data.keys import keyed
-from thaw_core.data.schemas import RANKINGS
+from thaw_core.data.schemas import LONG, RANKINGS, extend
 from thaw_core.evaluation.bootstrap import USER_BUCKETS
 from thaw_core.evaluation.sums import RunSums, sums_by_run
 from thaw_core.io import tables
@@ -90,7 +90,7 @@ def score_lists(
 
     def address(named: exchange.Named) -> Iterator[exchange.Addressed]:
         name, rows = named
-        buckets = keyed(seed, "bootstrap", rows["user_id"]) % USER_BUCKETS
+        buckets = keyed(seed, "bootstrap", rows["user_id"].combine_chunks()) % USER_BUCKETS
         if name == "queries":
             rows = rows.append_column("bucket", pa.array(buckets))
         else:
@@ -102,7 +102,8 @@ def score_lists(
         if "lists" not in rows:
             return {}
         lists, items = rows["lists"].drop_columns("items"), to_matrix(rows["lists"]["items"])
-        return dict(sums_by_run(lists, items, rows["queries"], catalog.is_cold))
+        none = extend(queries.SCHEMA, bucket=LONG).empty_table()
+        return dict(sums_by_run(lists, items, rows.get("queries", none), catalog.is_cold))
 
     read = exchange.scan(spark, {"lists": rankings, "queries": queries}, _COLUMNS, count)
     arrived = exchange.shuffle(read.flatMap(address), count).values()

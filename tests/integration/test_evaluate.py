@@ -54,10 +54,11 @@ def test_a_run_takes_its_frozen_lists_only_if_it_was_not_replayed(stage, inputs,
 def test_a_split_with_no_query_gives_empty_figures(stage, inputs, tmp_path):
     inputs["queries"] = stored(tmp_path / "none", REPLAY_QUERIES.empty_table())
     inputs["shortlists"] = {"default": stored(tmp_path / "shortlists", SHORTLISTS.empty_table())}
-    inputs["baseline_lists"] = rankings(tmp_path / "baselines", {})
+    inputs["baseline_lists"] = rankings(tmp_path / "baselines", {"trending": ["other"]})
     params = {"runs": ("default", "trending"), "exposure": {}, "seed": 0}
     outputs = stage(EvaluateTask, params, inputs)
     assert {name: rows_of(table, "run") for name, table in outputs.items()} == {
-        **{name: [] for name in ("rankings", "metrics", "comparisons", "curves")},
+        **{name: [] for name in ("metrics", "comparisons", "curves")},
         "exposure": [("default",)],
+        "rankings": [("trending",)] * 2,
     }

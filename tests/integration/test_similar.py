@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from corpora import TITLES, tuning_task
-from making import outputs_of
+from corpora import TITLES, item_rows, tuning_task, word_vectors
+from making import outputs_of, rows_of, stored
 from safetensors.numpy import load_file
 
 import thaw
@@ -14,7 +14,9 @@ from thaw.annotation.queue import AnnotationQueue, Reviewer
 from thaw.annotation.store import VoteStore
 from thaw.runtime.workspace import Workspace
 from thaw.stages.propose import read_review_tasks
+from thaw_core.data.schemas import SIMILAR
 from thaw_core.settings import Resources
+from thaw_core.stages.specs.similarity import SimilarTask
 from thaw_core.store.encoders import encoder_folder
 from thaw_core.training.distributed import DistributedContext
 from thaw_workers.stages.tune import tune_encoder
@@ -82,10 +84,22 @@ def test_a_reviews_answers_score_every_method_and_are_not_called_peoples(shop, r
 
 def test_thompson_lists_use_the_tuned_encoder_and_vary(shop):
     more = {"similar.method": "varct", "similar.exploration": "thompson"}
-    more["resources.broadcast_mb"] = 0  # so the vectors are in a file
     lists = shop("similar", k=4, more=more).table("similar").sort_values(["item_id", "rank"])
     assert set(lists.groupby("item_id").similar_id.nunique()) == {4}
     assert (lists.groupby("item_id").score.diff() > 0).sum() > 10  # a greedy list never rises
+
+
+@pytest.mark.parametrize("exploration", ["greedy", "noise"])
+def test_vectors_in_a_file_give_the_same_lists(stage, tmp_path, exploration):
+    inputs = {"items": stored(tmp_path / "items", item_rows(TITLES))}
+    inputs["vectors"] = {"text_vectors": stored(tmp_path / "vectors", word_vectors(TITLES))}
+    params = {"similar": {"k": 3, "exploration": exploration}, "seed": 0}
+    in_memory, in_file = (
+        rows_of(stage(SimilarTask, params, inputs, resources=resources)["similar"], *SIMILAR.names)
+        for resources in (Resources(), Resources(broadcast_mb=0))
+    )
+    assert len(in_file) == 3 * len(TITLES)
+    assert in_file == in_memory
 
 
 def test_the_next_round_learns_from_the_answers_and_asks_about_other_items(shop, reviewed):
