@@ -41,7 +41,9 @@ def run(spark: SparkSession, task: RankTask) -> None:
             ranked.add(len(moments))
 
     with ThreadPoolExecutor(1) as background:
-        writing = background.submit(exchange.write, numbers, {task.outputs.shortlists: rank})
+        writing = background.submit(
+            lambda: exchange.write(numbers, {task.outputs.shortlists: rank})
+        )
         while wait([writing], timeout=1).not_done:
             progress.report(task, ranked.value, total)
     writing.result()

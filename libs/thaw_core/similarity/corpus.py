@@ -127,7 +127,7 @@ def half_whiten(vectors: NDArray[np.float64], length: float) -> NDArray[np.float
     is shrunk towards the identity, as if there were one more item for each dimension. So a small
     catalog, whose few principal axes are its real topics, changes little.
     """
-    has_text, width = vectors.any(axis=1, keepdims=True), vectors.shape[1]
+    has_text, width = np.asarray(vectors.any(axis=1, keepdims=True)), vectors.shape[1]
     count = has_text.sum() + width
     mean = vectors.sum(axis=0) / count
 
