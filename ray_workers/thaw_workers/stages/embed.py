@@ -19,7 +19,7 @@ from thaw_core.stages.specs.preparing import EmbedTask
 from thaw_workers.placement import place_actors
 from thaw_workers.pool import Pool
 
-TEXTS_PER_JOB, ITEMS_PER_PART = 512, 2**14
+TEXTS_PER_BATCH, TEXTS_PER_JOB, ITEMS_PER_PART = 32, 512, 2**14
 
 
 class EmbedActor:
@@ -36,8 +36,12 @@ class EmbedActor:
 
     def __call__(self, job: tuple[StoredPath, list[str]]) -> None:
         file, texts = job
-        vectors = self.model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
-        file.write_parquet(pa.table({"vector": to_lists(vectors)}))
+        # `encode` would batch by characters, which pads a fifth more than batching by tokens.
+        mask = self.model.preprocess(texts).get("attention_mask", np.zeros((len(texts), 1)))
+        order = np.argsort(np.asarray(mask).sum(axis=1), kind="stable")
+        encode = partial(self.model.encode, normalize_embeddings=True, show_progress_bar=False)
+        batches = [encode([texts[n] for n in batch]) for batch in _split(order, TEXTS_PER_BATCH)]
+        file.write_parquet(pa.table({"vector": to_lists(np.vstack(batches)[np.argsort(order)])}))
 
 
 class _TextVectors:
