@@ -127,6 +127,7 @@ class _Assembly:
         self, candidates: Candidates, row: int, policy: ExposurePolicy, per_family: int, k: int
     ) -> None:
         self.candidates, self.row, self.policy, self.k = candidates, row, policy, k
+        self.is_limited = policy.is_limited
         self.per_family, self.allowance = per_family, per_family or k
         families, rules = candidates.families, candidates.rules
         self.families = families.data if per_family and families is not None else None
@@ -175,7 +176,7 @@ class _Assembly:
         return pins[::-1]
 
     def _choose(self, slot: int) -> tuple[int, float, int] | None:
-        found = self._within_share(slot) if self.policy.is_limited else self._with_trials(slot)
+        found = self._within_share(slot) if self.is_limited else self._with_trials(slot)
         if found is None and self.allowance < self.k + len(self.taken):
             self._allow(self.k + len(self.taken) + 2**20)  # a full list comes before a varied one
             return self._choose(slot)
@@ -219,7 +220,7 @@ class _Assembly:
             is_full = self.in_family.get(self.families[item], 0) >= self.allowance
             if is_full and not self.is_reorder(item):
                 return False
-        return self._is_within_caps(item)
+        return self._is_within_caps(item) if self.capped else item not in self.taken
 
     def _is_within_caps(self, item: int) -> bool:
         if item in self.taken:
@@ -232,7 +233,7 @@ class _Assembly:
         self.taken.add(item)
         for queue in self.queues:
             queue.remove(item)
-        if self.policy.is_limited:
+        if self.is_limited:
             self.new_count += bool(self.candidates.is_new[item])
         if self.families is not None and (family := self.families[item]) >= 0:
             self.in_family[family] = self.in_family.get(family, 0) + 1
