@@ -1,5 +1,6 @@
 """A column of text as three arrays, which can be searched where it lies on disk."""
 
+import re
 from bisect import bisect_left
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
@@ -9,6 +10,15 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)\.\d+", re.ASCII)
+
+
+def canonical(text: str) -> str:
+    """One spelling for a number or a boolean, whatever the format of the file that it came in."""
+    if _DECIMAL.fullmatch(text):
+        return text.rstrip("0").removesuffix(".")
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 @dataclass(frozen=True)

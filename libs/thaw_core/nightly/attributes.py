@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from thaw_core.data.strings import Strings
+from thaw_core.data.strings import Strings, canonical
 from thaw_core.errors import InputError
 
 _SEPARATOR, _AFTER_SEPARATOR = "\x00", "\x01"
@@ -22,7 +22,7 @@ def normalized(text: str) -> str:
 
 def values_of(cell: str) -> list[str]:
     """A cell's values. Several are written with `|` between them."""
-    return list(filter(None, map(normalized, cell.split("|"))))
+    return [canonical(value) for value in map(normalized, cell.split("|")) if value]
 
 
 def key_of(column: str, value: str) -> str:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from thaw_core.data import attributes
 from thaw_core.data.schemas import STRINGS
+from thaw_core.data.strings import canonical
 from thaw_core.io.readers.batches import NESTED, SPACE, as_string, map_distinct, parse_nested
 from thaw_core.io.readers.columns import USUAL_NAMES, Kind, normalize_name
 from thaw_core.io.readers.values import BLANKS
@@ -18,7 +19,6 @@ MAX_VALUES = 300
 """A longer list is something like an embedding, and gives no attribute."""
 
 _NESTED = re.compile(NESTED, re.DOTALL)
-_DECIMAL = re.compile(r"-?(0|[1-9]\d*)\.\d+", re.ASCII)
 _LEFT_OUT = {"items": ("title", "description", "image"), "users": ("user_id",)}
 
 
@@ -53,7 +53,7 @@ def read_values(cell: object) -> list[str]:
     elements = list(_flatten(nested if isinstance(nested, list | dict) else text))
     if len(elements) > MAX_VALUES:
         return []
-    values = (_normalize(each) for each in elements if each not in BLANKS)
+    values = (canonical(each) for each in elements if each not in BLANKS)
     return list(dict.fromkeys(value for value in values if 0 < len(value) <= VALUE_LENGTH))
 
 
@@ -63,9 +63,3 @@ def _flatten(value: object, depth: int = 8) -> Iterator[str]:
             yield from _flatten(entry, depth - 1)
     elif not isinstance(value, dict):
         yield (as_string(value) or "").strip(SPACE)
-
-
-def _normalize(text: str) -> str:
-    if _DECIMAL.fullmatch(text):
-        return text.rstrip("0").removesuffix(".")
-    return text.lower() if text.lower() in ("true", "false") else text

@@ -18,6 +18,7 @@ from thaw_core.data.catalog import Catalog
 from thaw_core.data.schemas import ATTRIBUTES
 from thaw_core.data.times import DAY
 from thaw_core.errors import InputError
+from thaw_core.io.readers.attribute_cells import read_values
 from thaw_core.nightly import lists, publishing, shortlists
 from thaw_core.nightly.bundle import Bundle, Holdout
 from thaw_core.nightly.catalogs import attributes_of, families_of
@@ -337,3 +338,13 @@ def test_an_index_finds_the_exact_lists_from_a_part_of_the_catalog(rules, monkey
             indexed.ranker.lists(batch.take([row]), 4).items[0].tolist()
             == found.items[row, :4].tolist()
         )
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"), [("2.50", "2.50"), ("2.50", 2.5), ("3.0", 3), ("TRUE", True), ("a|1.0", "1")]
+)
+def test_a_rule_matches_a_value_however_the_file_and_the_rule_spell_it(cell, value):
+    cells = [[{"name": "x", "value": each} for each in read_values(text)] for text in (cell, "007")]
+    index = attributes_of(pa.table({"attributes": pa.array(cells, ATTRIBUTES)}))
+    (rule,) = Rules(keep=[{"column": "x", "values": [value]}]).keep
+    assert index.having("x", rule.values).tolist() == [True, False]
