@@ -21,7 +21,9 @@ def add_users(builder: PlanBuilder, earlier: t.UsersTable | None = None) -> t.Us
     """The users file, or else `earlier`. Raise InputError if a rule needs one and there is none."""
     if source := builder.plan.sources.get("users"):
         params = IngestUsersTask.Params(users=source, ingest=builder.settings.ingest)
-        return builder.add(IngestUsersTask, "", params, IngestUsersTask.Inputs()).outputs.users
+        return builder.add(
+            IngestUsersTask, "users/", params, IngestUsersTask.Inputs()
+        ).outputs.users
     if not earlier and (columns := builder.settings.rules.user_columns):
         raise InputError(f"A rule matches the users' column {columns[0]!r}: give --users FILE.")
     return earlier
