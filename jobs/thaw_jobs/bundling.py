@@ -14,7 +14,7 @@ from thaw_core.data.times import as_micros
 from thaw_core.errors import InputError
 from thaw_core.io.storage import StoredPath
 from thaw_core.nightly import publishing, recipes
-from thaw_core.nightly.bundle import BUNDLE, Bundle, Holdout, UserShard
+from thaw_core.nightly.bundle import BUNDLE, Bundle, HistoryShard, Holdout
 from thaw_core.nightly.catalogs import attributes_of, families_of
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.nightly.rules import CatalogRules, UserValues
@@ -118,7 +118,7 @@ def _item_vectors(bundle: Bundle, is_listable: NDArray, rows: slice) -> pa.Recor
     )
 
 
-def read_shard(task: PublishTask, hashes: tuple[float, float]) -> UserShard:
+def read_shard(task: PublishTask, hashes: tuple[float, float]) -> HistoryShard:
     """The users with a history whose hash is in this range."""
     users, columns = nightly.users_between(*hashes), task.params.rules.user_columns
     rows = nightly.read_requests(task.inputs.requests, users)
@@ -127,10 +127,10 @@ def read_shard(task: PublishTask, hashes: tuple[float, float]) -> UserShard:
     return shard_of(rows, cells, _model(task).queries(users))
 
 
-def shard_of(rows: pa.Table, cells: list[UserValues], vectors: NDArray | None) -> UserShard:
+def shard_of(rows: pa.Table, cells: list[UserValues], vectors: NDArray | None) -> HistoryShard:
     items, times, seen = (
         Ragged.from_arrow(rows[n]) for n in ("new_items", "new_times", "newly_seen")
     )
     vectors = np.zeros((len(rows), 0), np.float32) if vectors is None else vectors
     as_json = Strings.of(list(map(json.dumps, cells)))
-    return UserShard(Strings.of(rows["user_id"]), items, times, seen, vectors, as_json)
+    return HistoryShard(Strings.of(rows["user_id"]), items, times, seen, vectors, as_json)

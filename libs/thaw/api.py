@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 
 from thaw import exporting
 from thaw.annotation import REVIEW_PORT, REVIEW_VOTES
@@ -300,9 +300,9 @@ def audience(
     item_ids = [items] if isinstance(items, str) else list(dict.fromkeys(map(str, items)))
     rows = find_audience(out, item_ids, n)
     if path:
-        with TemporaryDirectory() as folder:
-            tables.write(folder, pa.Table.from_pandas(rows, _AUDIENCE, preserve_index=False), "")
-            exporting.write(tables.Snapshot(path=folder), path)
+        exporting.write(
+            ds.dataset(pa.Table.from_pandas(rows, _AUDIENCE, preserve_index=False)), path
+        )
     return rows
 
 
@@ -522,7 +522,7 @@ def export(out: Location, table: str, to: Location) -> Path:
     """
     workspace = Workspace.open(out)
     path = _export_path(workspace, to)
-    exporting.write(workspace.current(table), path)
+    exporting.write(tables.dataset(workspace.current(table)), path)
     return path
 
 

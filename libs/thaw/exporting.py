@@ -11,9 +11,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from thaw_core.errors import InputError
-from thaw_core.io import tables
 from thaw_core.io.files import replacing
-from thaw_core.io.tables import Snapshot
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _HARMLESS_ID = re.compile(r"[+\-@][\w.\-]*={0,2}")
@@ -21,7 +19,7 @@ _ID_COLUMN = re.compile(r".*_id|item_a|item_b|query|choice|reviewer")
 _BATCH_ROWS = 4096
 
 
-def write(table: Snapshot, path: Path) -> None:
+def write(rows: ds.Dataset, path: Path) -> None:
     """Write a table atomically, in the format of the path's suffix.
 
     Raise InputError if the suffix is unknown or the file cannot be written.
@@ -32,7 +30,7 @@ def write(table: Snapshot, path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
-            writer(tables.dataset(table), draft)
+            writer(rows, draft)
     except OSError as error:
         raise InputError(f"{path} cannot be written ({error}): give --to another path.") from error
 

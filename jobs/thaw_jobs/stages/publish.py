@@ -18,7 +18,7 @@ from thaw_core.data.times import as_micros
 from thaw_core.errors import InputError
 from thaw_core.format import FORMAT
 from thaw_core.io.storage import StoredPath
-from thaw_core.nightly.bundle import BUNDLE, QUERY_ENCODER, SHARD, Bundle, UserShard
+from thaw_core.nightly.bundle import BUNDLE, QUERY_ENCODER, SHARD, Bundle, HistoryShard
 from thaw_core.nightly.history import MAX_BATCH, History, RequestBatch, batch_size
 from thaw_core.nightly.rows import list_rows
 from thaw_core.stages import parts, progress
@@ -118,9 +118,9 @@ def _list_users_with_no_history(spark: SparkSession, task: PublishTask) -> list[
     return list(map_partitions(users, work))
 
 
-def _list_shard(task: PublishTask, bundle: Bundle, name: str, shard: UserShard) -> _Listed:
+def _list_shard(task: PublishTask, bundle: Bundle, name: str, shard: HistoryShard) -> _Listed:
     """Add the shard to the bundle, and write its users' lists and vectors."""
-    bundles.save(bundling.folder_of(task), SHARD + name, shard, UserShard)
+    bundles.save(bundling.folder_of(task), SHARD + name, shard, HistoryShard)
     ids, now, counts = (
         shard.ids.to_arrow().cast(pa.string()),
         as_micros(task.params.now),

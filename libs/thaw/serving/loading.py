@@ -13,7 +13,7 @@ from thaw.serving import arguments
 from thaw.serving.arguments import Filter, Orders
 from thaw.serving.opening import open_releases
 from thaw_core.errors import InputError
-from thaw_core.nightly.bundle import Answers, Bundle, UserShard
+from thaw_core.nightly.bundle import Answers, Bundle, HistoryShard
 from thaw_core.nightly.history import History, RequestBatch
 from thaw_core.nightly.ranker import NightlyRanker
 from thaw_core.nightly.reasons import REASONS
@@ -230,7 +230,7 @@ class Model:
     def _micros(self, now: datetime | str | None) -> int:
         return arguments.micros_of(self._release.now or datetime.now(UTC) if now is None else now)
 
-    def _find(self, user: str | None) -> tuple[UserShard, int] | None:
+    def _find(self, user: str | None) -> tuple[HistoryShard, int] | None:
         for shard in self._release.shards or () if user is not None else ():
             if (row := shard.ids.find(str(user))) >= 0:
                 return shard, row

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from thaw_core.data import mapping
 from thaw_core.errors import InputError
 from thaw_core.format import FORMAT
-from thaw_core.nightly.bundle import BUNDLE, QUERY_ENCODER, SHARD, Bundle, UserShard
+from thaw_core.nightly.bundle import BUNDLE, QUERY_ENCODER, SHARD, Bundle, HistoryShard
 
 Encoder = Callable[[NDArray], NDArray]
 """From the items of one history, oldest first, to its query vector."""
@@ -22,7 +22,7 @@ Encoder = Callable[[NDArray], NDArray]
 @dataclass(frozen=True)
 class OpenRelease:
     bundle: Bundle
-    shards: list[UserShard] | None
+    shards: list[HistoryShard] | None
     """None for a release of formats 1 to 3, which kept no histories."""
     encoder: Encoder | None
     now: datetime | None
@@ -32,7 +32,7 @@ class OpenRelease:
     def mapped(cls, folder: Path, now: datetime | None) -> Self:
         bundle, graph = mapping.load(folder, BUNDLE, Bundle), folder / QUERY_ENCODER
         names = sorted(file.stem for file in folder.glob(f"{SHARD}*.json"))
-        shards = [mapping.load(folder, name, UserShard) for name in names]
+        shards = [mapping.load(folder, name, HistoryShard) for name in names]
         encoder = _onnx_encoder(graph, bundle.items.features.vectors) if graph.exists() else None
         return cls(bundle, shards, encoder, now)
 

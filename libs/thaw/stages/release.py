@@ -20,6 +20,7 @@ def run(task: ReleaseTask, workspace: Workspace) -> None:
     if before:
         old = workspace.snapshot(before.tables["published"])
         _require_coverage(old, task.inputs.published, task.params.min_coverage)
+    tables.settle(task.inputs.bundle.path)  # a kill may have left an earlier bundle's files there
     kept = {name: keep(workspace, name, table) for name, table in task.inputs if table}
     last_event = as_datetime(task.inputs.continuity.read_counts()[count_rows.LAST_EVENT])
     if task.params.fit:

@@ -134,7 +134,7 @@ class Bundle:
 
 
 @dataclass(frozen=True)
-class UserShard:
+class HistoryShard:
     """Some users' histories, as of a release."""
 
     ids: Strings
