@@ -16,8 +16,9 @@ from thaw_core.ranking.topk import NO_ITEM
 from thaw_core.similarity.corpus import ItemCorpus
 from thaw_core.similarity.diversity import DiversityCalibrator
 from thaw_core.similarity.exploring import Explorer, default_explorer
-from thaw_core.stages import parts, progress
+from thaw_core.stages import progress
 from thaw_core.stages.specs.similarity import SimilarTask
+from thaw_core.store.corpus import read_corpus
 from thaw_jobs import exchange
 from thaw_jobs.mapping import map_jobs, task_count
 
@@ -54,14 +55,7 @@ def run(spark: SparkSession, task: SimilarTask) -> None:
 
 def read_explorer(task: SimilarTask) -> tuple[ItemCorpus, Explorer]:
     """Read the corpus, with vectors that are too large for memory in a file, and index it."""
-    inputs, method = task.inputs, task.params.similar.method
-
-    def scan_vectors(name: str, column: str) -> Iterator[pa.Table]:
-        return parts.in_pieces(inputs.vectors[name].dataset(), ["item_id", column])
-
-    judgments = inputs.judgments.read() if inputs.judgments else None
-    most_bytes = task.resources.broadcast_mb * 2**20
-    corpus = ItemCorpus(inputs.items.read(), task.params.seed, scan_vectors, judgments, most_bytes)
+    corpus, method = read_corpus(task), task.params.similar.method
     index = corpus.build_index(method)
     return corpus, default_explorer(method, index, corpus.is_eligible, corpus.seed)
 

@@ -42,7 +42,7 @@ class Resources(Section):
     partitions: Annotated[PositiveInt, at_most(10**6)] | None = None
     """Spark's shuffle partitions. By default, one for each core, and more for a large input."""
     broadcast_mb: Annotated[int, Field(ge=0, le=1024)] = 256
-    """Item vectors up to this size are sent to each Spark worker. More are read by blocks."""
+    """A Spark task holds item vectors up to this size. More are read by blocks."""
     actors: Processes | None = None
     """Copies of the judge and of the text encoder. By default, one for each GPU or four cores."""
     train_workers: Processes | None = None

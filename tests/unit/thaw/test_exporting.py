@@ -1,9 +1,11 @@
 import csv
 import json
 
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
-from making import at, stored
+from making import at
 
 from thaw import exporting
 from thaw_core.errors import InputError
@@ -15,7 +17,7 @@ TITLES = ["=1+1", "+SUM(A1)", "@cmd", " -2", 'a "b",\nc', "Crème", None]
 @pytest.fixture
 def table(tmp_path):
     rows = {"item_id": IDS, "title": TITLES, "timestamp": [at(1.5)] * 7, "items": [["a", "b"]] * 7}
-    return stored(tmp_path / "table", rows)
+    return ds.dataset(pa.table(rows))
 
 
 def test_parquet_and_json_lines_keep_every_value(table, tmp_path):
@@ -45,7 +47,7 @@ def test_csv_keeps_ids_and_holds_no_formula(table, tmp_path):
 )
 def test_every_id_column_keeps_ids_and_disarms_formulas(tmp_path, column):
     ids, formulas = ["-x7Q", "-12", "+4.5", "@a_b", "-x7Q=="], ["-1+cmd|' /C x'!A0", "=A1", "@F(1)"]
-    exporting.write(stored(tmp_path / "t", {column: ids + formulas}), tmp_path / "t.csv")
+    exporting.write(ds.dataset(pa.table({column: ids + formulas})), tmp_path / "t.csv")
     lines = (tmp_path / "t.csv").read_text().splitlines()
     assert lines[1:] == ids + [f"'{formula}" for formula in formulas]
 
