@@ -8,15 +8,38 @@ from functools import partial
 import pytest
 from deltalake import DeltaTable
 from folders import age, maintain
-from graphs import Stamping, files, walk
+from graphs import Stamping, walk
 
 import thaw
 from thaw.pipelines.backtest import audit_plan
 from thaw.runtime import scheduling
 from thaw.runtime.workspace import Workspace
 
-__all__ = ["files", "walk"]
+__all__ = ["walk"]
 AFTER_TRAINING = {"encode", "rank", "ranker", "replay", "evaluate", "report"}
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    return tmp_path_factory.mktemp("graph")
+
+
+@pytest.fixture
+def files(shared):
+    """At the same paths in every test, so that a finished folder can be copied."""
+    (shared / "log.csv").write_text("user_id,item_id,timestamp\nu,a,1\n")
+    (shared / "items.csv").write_text("item_id,title\na,A\n")
+    return {"interactions": shared / "log.csv", "items": shared / "items.csv"}
+
+
+@pytest.fixture
+def walked(walk, shared, tmp_path):
+    """The test starts from a finished backtest."""
+    if (shared / "out").exists():
+        shutil.copytree(shared / "out", tmp_path / "out")
+    else:
+        walk()
+        shutil.copytree(tmp_path / "out", shared / "out")
 
 
 def stages(labels):
@@ -43,13 +66,11 @@ def test_the_same_command_again_runs_nothing_even_from_a_moved_folder(walk, tmp_
         ({"resources.partitions": 7, "resources.server_requests": 2}, set()),
     ],
 )
-def test_a_change_reruns_just_what_depends_on_it(walk, change, reruns):
-    walk()
+def test_a_change_reruns_just_what_depends_on_it(walk, walked, change, reruns):
     assert stages(walk(change)) == reruns
 
 
-def test_a_setting_of_one_run_leaves_the_others_be(walk):
-    walk()
+def test_a_setting_of_one_run_leaves_the_others_be(walk, walked):
     trained = [label for label in walk({"train.max_shift": 0.1}) if label.startswith("train")]
     assert trained == ["train validation default", "train default"]
 
@@ -61,8 +82,7 @@ def test_a_changed_input_file_is_shown_as_stale_and_reruns_everything(walk, file
     assert walk() == everything
 
 
-def test_a_deleted_table_or_report_is_made_again(walk, tmp_path):
-    walk()
+def test_a_deleted_table_or_report_is_made_again(walk, walked, tmp_path):
     (tmp_path / "out/report.html").unlink()
     assert walk() == ["report"]
     shutil.rmtree(tmp_path / "out/tables/runs/default/shortlists")
@@ -77,8 +97,7 @@ def test_until_stops_there_and_the_next_command_goes_on(walk):
         walk(until="juge")
 
 
-def test_a_stale_result_is_not_served(walk, tmp_path):
-    walk()
+def test_a_stale_result_is_not_served(walk, walked, tmp_path):
     walk({"train.epochs": 3}, until="judge")
     assert not (tmp_path / "out/report.html").exists()
     with pytest.raises(thaw.InputError, match="from earlier settings"):
@@ -86,22 +105,21 @@ def test_a_stale_result_is_not_served(walk, tmp_path):
     assert thaw.export(tmp_path / "out", "preferences", tmp_path / "p.csv").read_text() == "n\n1\n"
 
 
-def test_a_sweep_shares_every_step_that_its_setting_does_not_reach(walk):
-    walk()
+def test_a_sweep_shares_every_step_that_its_setting_does_not_reach(walk, walked):
     assert stages(walk({"sweep.train.seed": [0, 1]})) == {"train"} | AFTER_TRAINING
     ran = walk({"sweep.judge.model": ["maker/big"]})
     assert stages(ran) == {"audit", "judge", "train"} | AFTER_TRAINING
     assert not [label for label in ran if "sasrec-id" in label]
 
 
-def test_an_audit_shares_a_backtests_folder_and_leaves_its_results_be(walk, tmp_path):
-    walk()
+def test_an_audit_shares_a_backtests_folder_and_leaves_its_results_be(walk, walked, tmp_path):
     assert walk({"judge.model": "other"}, planning=audit_plan) == ["sample auditing", "audit"]
     assert len(thaw.Results(tmp_path / "out").metrics) == 1
     assert walk() == []
 
 
 def test_a_folder_that_thaw_did_not_make_is_left_alone(files, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
     before = sorted(tmp_path.iterdir())
     with pytest.raises(thaw.InputError, match="did not make"):
         thaw.backtest(**files, out=tmp_path)
@@ -149,8 +167,7 @@ def test_deltas_own_upkeep_makes_nothing_stale_but_a_change_of_rows_does(walk, t
     assert walk() == ["evaluate", "evaluate replay", "report"]
 
 
-def test_a_step_never_runs_without_one_of_its_inputs(walk, tmp_path):
-    walk()
+def test_a_step_never_runs_without_one_of_its_inputs(walk, walked, tmp_path):
     workspace = Workspace.open(tmp_path / "out")
     plan = workspace.plan("backtest")
     shutil.rmtree(workspace.table("preferences"))

@@ -76,7 +76,8 @@ class TextItemEncoder(ItemEncoder):
     ) -> None:
         super().__init__()
         # On the host, and not a buffer: neither a GPU nor `double` should get a copy of them all.
-        self.text, self.has_text = catalog.text_vectors, catalog.text_vectors.any(axis=1)
+        self.text = catalog.text_vectors
+        self.has_text = np.asarray(self.text.any(axis=1))
         warm = np.flatnonzero(~catalog.is_cold & self.has_text)
         centre, projection = _principal_axes(self.text, warm[: 0 if is_fitted else None], width)
         self.register_buffer("centre", torch.from_numpy(centre).float())
