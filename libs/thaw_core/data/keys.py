@@ -1,11 +1,13 @@
 """Spark's `xxhash64` for arrays, so that a row has the same key in SQL and in NumPy."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Values = pa.Array | NDArray[np.int32] | NDArray[np.int64]
+Values: TypeAlias = pa.Array | NDArray[np.int32] | NDArray[np.int64]
 """Strings, or integers. An integer's width changes its hash, and a time is an int64."""
 
 _SPARK_SEED = 42

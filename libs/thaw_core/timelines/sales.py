@@ -104,8 +104,8 @@ class ShardSales:
         refresh, as_of = refreshes.of(self.time[part])
         times = np.minimum(self.time[part], as_of - 1)
         ages = as_of - times
-        rows = {"refresh": refresh, "as_of": as_of, "item": items, "first_sale": times}
-        rows["users"] = np.ones(len(items), np.int64)
+        rows: dict[str, NDArray] = {"refresh": refresh, "as_of": as_of, "item": items}
+        rows |= {"first_sale": times, "users": np.ones(len(items), np.int64)}
         rows |= {name: 0.5 ** (ages / (days * DAY)) for days, name in SALES_COLUMNS.items()}
         if not with_neighbours:
             return _summed(rows, None)
@@ -116,7 +116,9 @@ class ShardSales:
         # So an item also gains neighbours at a refresh in which it had no sale.
         unsold = np.flatnonzero((earlier < 0) | (refresh[earlier.clip(0)] != refresh[later]))
         earlier[unsold] = len(items) + np.arange(len(unsold))
-        added = {"refresh": refresh[later[unsold]], "as_of": as_of[later[unsold]]}
+        added: dict[str, NDArray] = {
+            name: rows[name][later[unsold]] for name in ("refresh", "as_of")
+        }
         added |= {"item": others[unsold], "first_sale": np.full(len(unsold), NEVER)}
         for name, values in rows.items():
             rows[name] = np.append(values, added.get(name, np.zeros(len(unsold), values.dtype)))
