@@ -6,8 +6,6 @@ from thaw_core.data.catalog import Catalog
 from thaw_core.data.schemas import ENCODER
 from thaw_core.format import FORMAT
 from thaw_core.io.storage import StoredPath
-from thaw_core.models.exporting import export_query_encoder
-from thaw_core.models.neural import NeuralRecommender
 from thaw_core.nightly.bundle import QUERY_ENCODER
 from thaw_core.stages.specs.serving import ExportTask
 from thaw_core.store import models
@@ -21,6 +19,9 @@ def run(tasks: list[ExportTask]) -> None:
 
 def _export(task: ExportTask) -> None:
     """The table has no row for a backbone that cannot be exported."""
+    from thaw_core.models.exporting import export_query_encoder  # only actors import torch
+    from thaw_core.models.neural import NeuralRecommender
+
     inputs, table, rows = task.inputs, task.outputs.query_encoder, []
     # The graph reads item vectors, so a catalog of one item will do.
     texts = inputs.text_vectors.dataset().head(1) if inputs.text_vectors else None
