@@ -1,10 +1,10 @@
-"""For Spark SQL: the span of a log, and the randomness of a row."""
+"""The span of a log that is a DataFrame."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 
@@ -33,8 +33,3 @@ class Span:
         if 2 * future > count:  # then it is the log that is set in the future
             last, future = very_last, 0
         return cls(count, first, last, very_last, future)
-
-
-def keyed(seed: int, purpose: str, *columns: Column | str) -> Column:
-    """The randomness of a row: a hash of the seed and of the row's key."""
-    return F.xxhash64(F.lit(seed), F.lit(purpose), *columns)
