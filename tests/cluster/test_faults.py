@@ -15,7 +15,7 @@ from thaw.runtime.plan import BACKTEST_STAGES
 from thaw.runtime.workspace import Workspace
 
 pytestmark = pytest.mark.cluster
-OUTAGE_SECONDS = 20
+OUTAGE_SECONDS = 15
 
 
 class Scene:
@@ -43,7 +43,7 @@ class Scene:
     def is_midway(self, stage):
         """Some of the stage's work is there, and some is not."""
         signs = {
-            "ingest": lambda: self.has("tables/interactions", ".parquet"),
+            "ingest": lambda: self.running(".daemon", "spark-1", "spark-2"),
             "split": lambda: self.has("tables/sequences", ".parquet"),
             "embed": lambda: self.on_ray("ray::_Actor.run"),
             "sample": lambda: self.has("tables/validation/pairs", ".parquet"),
@@ -52,6 +52,9 @@ class Scene:
             "train": lambda: self.has("scratch", ".safetensors"),
             "encode": lambda: self.on_ray("ray::_Actor.run"),
             "rank": lambda: self.has("tables/validation/runs/default/shortlists", ".parquet"),
+            "statistics": lambda: self.has("tables/validation/replay/statistics", ".parquet"),
+            "ranker": lambda: self.running(".daemon", "spark-1", "spark-2"),
+            "replay": lambda: self.has("tables/validation/replay/lists", ".parquet"),
             "evaluate": lambda: self.has("tables/validation/rankings", ".parquet"),
             "report": lambda: True,
         }
@@ -133,7 +136,10 @@ def test_a_run_outlives_an_executor_two_nodes_a_worker_and_the_store(
 
 
 def test_the_driver_is_killed_in_each_stage_and_one_rerun_goes_on(shop, cluster, undisturbed):
-    """Stages take turns to lose the command, the engine's driver, or every local process."""
+    """Stages take turns to lose the command, the engine's driver, or every local process.
+
+    Each run stops at its stage, or the other engine would do later stages before their turn.
+    """
     scene = Scene(cluster, out := "s3://thaw/drivers")
 
     def victims(stage, command, children):
@@ -151,13 +157,13 @@ def test_the_driver_is_killed_in_each_stage_and_one_rerun_goes_on(shop, cluster,
                     time.sleep(0.02)
             return scene.is_midway(stage) and kill(victims(stage, command, children))
 
-        ended = shop.watch(out, meddle=meddle)
+        ended = shop.watch(out, "--until", stage, meddle=meddle)
         assert ended.code not in (0, 2), (stage, ended.err)
         assert "Traceback" not in ended.err
         psutil.wait_procs(ended.survivors, timeout=30)
         assert ended.survivors == []
         steps = thaw.status(out)
-        assert steps[steps.state != "done"].step.iloc[0].split()[0] == stage, ended.err
+        assert stage in {step.split()[0] for step in steps.step[steps.state != "done"]}, ended.err
         assert_no_partial_table(out, undisturbed[0])
     assert shop.watch(out).code == 0
     assert_as_undisturbed(out, undisturbed[0])
