@@ -12,12 +12,12 @@ from thaw_core.nightly.catalogs import families_of
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.settings.runs import BASELINES, RUNS
 from thaw_core.stages import progress
-from thaw_core.stages.specs.replaying import RankerTask
+from thaw_core.stages.specs.replaying import READ_REQUESTS, RankerTask
 from thaw_core.store.nightly import ranker_rows, users_between
 from thaw_jobs.mapping import map_jobs
 from thaw_jobs.replaying import ReplayReader, has_launch_dates
 
-SCORED_REQUESTS, READ_REQUESTS = 6000, 200_000
+SCORED_REQUESTS = 6000
 """More are read than scored, so that a few very active users do not make up the sample."""
 MOST_SCORES, FEWEST_SCORED = 6 * 10**8, 1000
 """Fewer requests are scored in a catalog of over 100,000 items."""

@@ -229,6 +229,7 @@ class PlanBuilder:
         moments: t.MomentsTable,
         model: t.ModelTable | None,
         blended: bool,
+        most_moments: int | None = None,
     ) -> EncodeTask.Outputs:
         inputs = EncodeTask.Inputs(
             catalog=catalog,
@@ -239,7 +240,9 @@ class PlanBuilder:
         return self.add(
             EncodeTask,
             folder,
-            EncodeTask.Params(run=name, blended=blended and RUNS[name].blended),
+            EncodeTask.Params(
+                run=name, blended=blended and RUNS[name].blended, most_moments=most_moments
+            ),
             inputs,
         ).outputs
 

@@ -7,7 +7,7 @@ from thaw_core.nightly.recipes import reads_neighbours
 from thaw_core.settings.runs import RUNS
 from thaw_core.stages import tables as t
 from thaw_core.stages.specs.preparing import IngestUsersTask, SplitTask
-from thaw_core.stages.specs.replaying import RankerTask, ReplayInputs, StatisticsTask
+from thaw_core.stages.specs.replaying import READ_REQUESTS, RankerTask, ReplayInputs, StatisticsTask
 
 
 def replayed_runs(builder: PlanBuilder) -> tuple[str, ...]:
@@ -55,6 +55,8 @@ def add_replay_inputs(
     )
     log = builder.add(StatisticsTask, folder, params, inputs).outputs
     modelled = [name for name in replayed_runs(builder) if not RUNS[name].is_baseline]
+    # For serving only the ranker reads them. The margin is for the moments that are no requests.
+    most = READ_REQUESTS * 11 // 10 if builder.plan.command == "recommend" else None
     vectors = {
         name: builder.add_encode(
             f"{folder}runs/{name}/",
@@ -64,6 +66,7 @@ def add_replay_inputs(
             split.moments,
             models.get(name),
             False,
+            most,
         )
         for name in modelled
     }

@@ -49,7 +49,7 @@ class CatalogFeatures(ItemFeatures):
         return Strings.of(self.catalog.ids)
 
     @cached_property
-    def words(self) -> sparse.csr_array:  # type: ignore[override]
+    def words(self) -> sparse.csr_array:
         return unit_tfidf(self.catalog.titles).tocsr()
 
     @cached_property

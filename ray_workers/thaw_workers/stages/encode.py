@@ -26,6 +26,8 @@ class EncodeParts:
 
     task: EncodeTask
     count: int
+    share: float
+    """The parts divide the users whose hash is below this."""
     item_count: int
 
     @property
@@ -72,15 +74,18 @@ class EncodeActor:
             for n, rows in enumerate(item_parts(model, outputs.item_count)):
                 outputs.items.write(n, rows)
             outputs.scorer.write(0, scorer_rows(model))
-        part = (draw >= number / outputs.count) & (draw < (number + 1) / outputs.count)
+        low, high = (outputs.share * (n / outputs.count) for n in (number, number + 1))
+        part = (draw >= low) & (draw < high)
         outputs.queries.write(number, query_rows(model, moments.to_table(filter=part)))
 
 
 def run(tasks: list[EncodeTask]) -> None:
     jobs = []
     for task in tasks:
-        count = task.inputs.moments.dataset().count_rows() // MOMENTS_PER_PART + 1
-        outputs = EncodeParts(task, count, task.inputs.catalog.dataset().count_rows())
+        total = max(1, task.inputs.moments.dataset().count_rows())
+        wanted = min(total, task.params.most_moments or total)
+        count, items = wanted // MOMENTS_PER_PART + 1, task.inputs.catalog.dataset().count_rows()
+        outputs = EncodeParts(task, count, wanted / total, items)
         jobs += [(outputs, number) for number in range(count)]
     placement = place_actors(tasks[0].resources)
     done: Counter[str] = Counter()

@@ -45,6 +45,8 @@ class EncodeTask(Task):
         run: str
         blended: bool
         """If not, a blended run gives its bare backbone's vectors, for the nightly ranker."""
+        most_moments: int | None
+        """If given, about so many are encoded: those of the users with the lowest hashes."""
 
     class Inputs(TaskTables):
         catalog: t.CatalogTable

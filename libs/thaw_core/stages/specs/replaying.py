@@ -6,6 +6,9 @@ from thaw_core.settings import Exposure, Rules, Variety
 from thaw_core.stages import tables as t
 from thaw_core.stages.task import Task, TaskParams, TaskTables
 
+READ_REQUESTS = 200_000
+"""A ranker is fitted on some of so many requests: those of the users with the lowest hashes."""
+
 
 class ReplayInputs(TaskTables):
     """The dicts are by run, and hold the runs that have a model."""
