@@ -7,6 +7,7 @@ from pyspark.sql import SparkSession
 
 from thaw_core.data.arrays import to_micros
 from thaw_core.data.hashing import rehash, seed_of
+from thaw_core.data.times import DAY
 from thaw_core.nightly import fitting, recipes
 from thaw_core.nightly.catalogs import families_of
 from thaw_core.nightly.parameters import RankerParameters
@@ -39,11 +40,13 @@ def fit(task: RankerTask, run: str) -> RankerParameters:
         return variants[0]
     reader = ReplayReader(task.inputs, users_between(0, READ_REQUESTS / total))
     users = np.array([seed_of(user) for user in reader.requests["user_id"].to_pylist()], np.int64)
-    keys = rehash(users ^ to_micros(reader.requests["timestamp"]), "ranker")
+    times = to_micros(reader.requests["timestamp"])
     count = np.clip(MOST_SCORES // len(reader.catalog), FEWEST_SCORED, SCORED_REQUESTS)
+    # Then they are also from fewer days, since each day's statistics cost a pass over the catalog.
+    order = np.lexsort((rehash(users ^ times, "ranker"), times // DAY % (SCORED_REQUESTS // count)))
     validation = fitting.ValidationSet(
         reader.replay(variants[0]),
-        keys.argsort().argsort() < count,
+        order.argsort() < count,
         reader.features(run),
         reader.model(run).queries(reader.users),
     )

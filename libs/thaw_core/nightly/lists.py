@@ -21,6 +21,8 @@ from thaw_core.ranking.topk import NO_ITEM, TopK, top_k_of
 FAMILY_SLOTS = 10
 """A family's allowance grows by its limit after every so many slots."""
 _REFILL = 32
+_LEADING_PARTS = 16
+"""A refill first searches only the best of so many parts of the scores."""
 
 
 class Placed(IntEnum):
@@ -66,6 +68,15 @@ class Candidates:
         self.batch, self.scores, self.picks, self.is_new = batch, scores, picks, is_new
         self.phases, self.rules, self.families = phases, rules, families
         self._tops: dict[tuple[int, bool | None], TopK] = {}
+        self._leaders: dict[int, NDArray] = {}
+
+    def leaders(self, row: int) -> NDArray:
+        """The places of a request's best scores. Every other score is lower than all of these."""
+        if row not in self._leaders:
+            values = self.scores.values[row]
+            place = len(values) // _LEADING_PARTS + 1
+            self._leaders[row] = np.flatnonzero(values > np.partition(values, -place)[-place])
+        return self._leaders[row]
 
     def top(self, depth: int, is_new: bool | None) -> TopK:
         """By score: of all items, of the new ones, or of the others."""
@@ -246,21 +257,34 @@ class _Assembly:
             queue.reopen()
 
     def _best(self, is_new: bool | None) -> TopK:
-        """The best items that `_admits`, found for all items at once."""
-        candidates = self.candidates
-        items, values = candidates.scores.columns[self.row], candidates.scores.values[self.row]
-        is_barred = np.isin(items, list(self.taken))
+        """The best items that `_admits`, found for many items at once."""
+        top = self._best_among(self.candidates.leaders(self.row), is_new)
+        return top if top.items[0, -1] != NO_ITEM else self._best_among(slice(None), is_new)
+
+    def _best_among(self, places: NDArray | slice, is_new: bool | None) -> TopK:
+        candidates, scores = self.candidates, self.candidates.scores
+        items, values = scores.columns[self.row][places], scores.values[self.row][places]
+        is_barred = np.zeros(len(items), bool)
         if is_new is not None:
             is_barred |= candidates.is_new[items] != is_new
         if self.families is not None:
             full = [family for family, count in self.in_family.items() if count >= self.allowance]
             in_full = np.isin(np.asarray(self.families)[items], full)
-            is_barred |= in_full & ~np.isin(items, self.reorders)
+            in_full[_places_of(self.reorders, items)] = False
+            is_barred |= in_full
+        is_barred[_places_of(np.fromiter(self.taken, int), items)] = True
         if rules := self.capped:
             is_full = np.zeros(len(rules.caps), bool)
             is_full[[n for n, count in self.in_group.items() if count >= rules.caps[n]]] = True
             is_barred |= rules.groups[items] @ is_full
         return top_k_of(np.where(is_barred, -np.inf, values)[None], items, _REFILL)
+
+
+def _places_of(wanted: NDArray, items: NDArray) -> NDArray:
+    """Where some items first occur among ascending ones."""
+    places = np.searchsorted(items, wanted.astype(items.dtype))
+    is_inside = places < len(items)
+    return places[is_inside][items[places[is_inside]] == wanted[is_inside]]
 
 
 def _groups_of(rules: CatalogRules, item: int) -> list[int]:
