@@ -150,8 +150,10 @@ def unit_tfidf(texts: list[str], least_texts: int = 2) -> sparse.csr_array:
 
 def unit_rows(weights: sparse.csr_array) -> sparse.csr_array:
     """Scale each row of a sparse matrix to an L2 norm of one. An empty row stays empty."""
-    lengths = np.maximum(np.sqrt(weights.power(2).sum(axis=1)), 1e-12)
-    return sparse.diags_array(1 / lengths) @ weights
+    rows = np.repeat(np.arange(weights.shape[0]), np.diff(weights.indptr))
+    lengths = np.maximum(np.sqrt(np.bincount(rows, weights.data**2)), 1e-12)
+    entries = weights.data / lengths[rows], weights.indices.copy(), weights.indptr.copy()
+    return sparse.csr_array(entries, weights.shape)
 
 
 def sketch(weights: sparse.csr_array, vocabulary: list[str], width: int) -> sparse.csr_array:

@@ -16,7 +16,7 @@ from thaw_core.nightly.history import RequestBatch
 from thaw_core.nightly.parameters import FAMILY_LIMITS, RankerParameters
 from thaw_core.nightly.ranker import NightlyRanker
 from thaw_core.nightly.replay import ReplayLog
-from thaw_core.nightly.scoring import BatchScorer
+from thaw_core.nightly.scoring import prepare
 from thaw_core.nightly.signals import ItemSignal, Signal, VectorSignal
 from thaw_core.nightly.statistics import RunningStatistics
 from thaw_core.ranking.topk import TopK
@@ -78,8 +78,7 @@ def _examples(ranker: NightlyRanker, batch: RequestBatch, targets: Ragged) -> tu
         The signals' values, [signals, requests, samples]. How many items each sample stands for,
         and how many queries it is the target of, each [requests, samples].
     """
-    scorer = ranker.scorer(batch)
-    scores, size = scorer.scores().values, min(SAMPLED_ITEMS, batch.catalog_size)
+    scores, size = ranker.scorer(batch).scores().values, min(SAMPLED_ITEMS, batch.catalog_size)
     is_allowed = np.isfinite(scores)
     chances = np.exp(0.7 * (scores - scores.max(axis=1, keepdims=True, initial=-1e30)))
     chances = (chances + 0.3 * chances.mean(axis=1, keepdims=True)) * is_allowed
@@ -96,19 +95,17 @@ def _examples(ranker: NightlyRanker, batch: RequestBatch, targets: Ragged) -> tu
     is_target = np.isinf(priorities[rows, columns])
     stands_for = np.where(is_target, 1, np.maximum(1, threshold / (chances[rows, columns] + 1e-30)))
     labels = is_target * (targets.lengths / kept.lengths.clip(1))[:, None]
-    values = _values(ranker, scorer, columns)
+    values = _values(ranker, batch, columns)
     parts = np.stack(values), stands_for * is_allowed[rows, columns], labels
     return tuple(part.astype(np.float32) for part in parts)
 
 
-def _values(ranker: NightlyRanker, scorer: BatchScorer, columns: NDArray) -> list[NDArray]:
+def _values(ranker: NightlyRanker, batch: RequestBatch, columns: NDArray) -> list[NDArray]:
     """Each signal's unweighted values at each request's own items."""
     items, products, found = ranker.items, dict[type, NDArray](), []
-    known = {term.signal: prepared for term, prepared in scorer.terms}
 
     def values_of(signal: Signal) -> NDArray:
-        prepared = known[signal] if signal in known else signal.prepare(scorer.batch, items)
-        return signal.at(prepared, items, columns)
+        return signal.at(prepare(signal, batch, items), items, columns)
 
     for signal in ranker.parameters.signals:
         if isinstance(signal, ItemSignal):

@@ -86,6 +86,11 @@ class RequestBatch:
         return RequestBatch([self.requests[row] for row in rows], vectors, self.catalog_size)
 
     @cached_property
+    def prepared(self) -> dict[Any, Any]:
+        """What signals have computed of these requests, kept by `scoring.prepare`."""
+        return {}
+
+    @cached_property
     def times(self) -> NDArray[np.int64]:
         return np.array([request.time for request in self.requests], np.int64)
 

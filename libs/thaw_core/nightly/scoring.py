@@ -24,6 +24,14 @@ class Term(NamedTuple):
         return self.weight[columns] if isinstance(self.weight, np.ndarray) else self.weight
 
 
+def prepare(signal: Signal, batch: RequestBatch, items: ItemStatistics) -> Any:
+    """`signal.prepare`, once for each batch, since scores, trials and reasons all need it."""
+    key = signal.model_copy(update={"weight": 1}), id(items), items.version
+    if key not in batch.prepared:  # it holds `items` too, so that no other gets their id
+        batch.prepared[key] = signal.prepare(batch, items), items
+    return batch.prepared[key][0]
+
+
 class BatchScorer:
     """Sums are in float64 and rounded to float32, which hides the order of summing."""
 
@@ -31,7 +39,7 @@ class BatchScorer:
         self, terms: Sequence[Term], batch: RequestBatch, items: ItemStatistics, bias: NDArray
     ) -> None:
         self.batch, self.items, self.bias = batch, items, bias
-        self.terms: list[tuple[Term, Any]] = [(t, t.signal.prepare(batch, items)) for t in terms]
+        self.terms: list[tuple[Term, Any]] = [(t, prepare(t.signal, batch, items)) for t in terms]
         """Each term, with what its signal prepared."""
 
     def parts(self, columns: NDArray) -> list[NDArray]:

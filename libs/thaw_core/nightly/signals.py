@@ -223,7 +223,9 @@ class Neighbours(SparseSignal, frozen=True):
     scale: float = 300.0
 
     def values(self, batch: RequestBatch, items: ItemStatistics) -> sparse.csr_array:
-        distinct, history = _compacted(batch.recency_weights(self.steepness))
+        distinct, history = _compacted(
+            batch.weights if self.steepness == 1 else batch.recency_weights(self.steepness)
+        )
         history.data = history.data / self._divisors(items, distinct)[history.indices]
         found = history @ items.neighbours(distinct)
         found.data = np.log1p(self.scale * found.data / self._divisors(items, found.indices))
