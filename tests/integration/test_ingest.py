@@ -128,7 +128,7 @@ def test_items_keep_their_other_columns_also_in_a_csv_export(untidy, tmp_path):
         "c": "item_id=c",
         "unlisted": "",
     }
-    exporting.write(untidy["items"].dataset(), tmp_path / "items.csv")
+    exporting.write(tables.dataset(untidy["items"]), tmp_path / "items.csv")
     rows = list(csv.DictReader((tmp_path / "items.csv").read_text().splitlines()))
     assert json.loads(rows[1]["attributes"]) == [{"name": "item_id", "value": "b"}]
 

@@ -42,8 +42,16 @@ def events(shop):
 
 
 @pytest.fixture(scope="module")
-def results(backtest, shop, tmp_path_factory):
-    return backtest(*shop, tmp_path_factory.mktemp("replay") / "out", settings=SETTINGS)
+def files(shop, tmp_path_factory):
+    paths = [tmp_path_factory.mktemp("files") / name for name in ("log.parquet", "items.parquet")]
+    for rows, path in zip(shop, paths, strict=True):
+        rows.to_parquet(path)
+    return paths
+
+
+@pytest.fixture(scope="module")
+def results(backtest, files, tmp_path_factory):
+    return backtest(*files, tmp_path_factory.mktemp("replay") / "out", settings=SETTINGS)
 
 
 def test_the_figures_of_all_six_groups_follow_from_the_lists(results, events):
@@ -162,7 +170,7 @@ def test_a_baseline_is_served_as_it_was_replayed(verb, results, shop, tmp_path):
 
 
 def test_the_replay_the_nightly_job_and_the_loader_follow_the_same_rules(
-    verb, results, shop, events, tmp_path
+    verb, results, shop, files, events, tmp_path
 ):
     """The backtest's folder is copied, so only the steps that read rules run again."""
     (log, items), out = shop, shutil.copytree(results.path, tmp_path / "out")
@@ -175,7 +183,7 @@ def test_the_replay_the_nightly_job_and_the_loader_follow_the_same_rules(
         "blocked": [best[0]],
         "pinned": [{"item": best[40], "rank": 2}],
     }
-    ruled = verb("backtest", log, items, out, users=users, settings=SETTINGS | {"rules": rules})
+    ruled = verb("backtest", *files, out, users=users, settings=SETTINGS | {"rules": rules})
     assert not [step for step in ruled.ran if step.startswith(("train", "split", "ranker"))]
     cost = ruled.table("replay/rule_costs").query("run == @RUN and k == 10").iloc[0]
     before, after = (

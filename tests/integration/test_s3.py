@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from uuid import uuid4
 
 import pyarrow as pa
@@ -67,8 +68,9 @@ def test_parts_and_whole_tables_are_committed_and_replaced(folder):
 
 
 def test_a_model_and_its_checkpoint_come_back_as_they_do_from_a_disk(folder, tmp_path):
-    split, vectors = toy_split(tmp_path / "split"), []
-    for place in (tmp_path, folder):
+    vectors = []
+    for number, place in enumerate((tmp_path, folder)):
+        split = toy_split(tmp_path / f"split{number}")  # or the first training would be reused
         task = training_task(place, split, "sasrec-id", epochs=1)
         train_and_save(task, DistributedContext())
         data, checkpoints = read_training_data(task), task.in_scratch("checkpoints")
@@ -97,7 +99,8 @@ def test_a_served_folder_of_format_1_is_migrated_there_and_cleared_up(folder, tm
     assert (workspace.release.id, len((folder / "releases").entries())) == ("next", 1)
     here, there = (thaw.Results(place).table("interactions") for place in (local, folder.text))
     assert here.equals(there)
-    assert thaw.load(folder.text).recommend(["i0"]) == thaw.load(local).recommend(["i0"])
+    moved, kept = (thaw.load(place).recommend(["i0"]) for place in (folder.text, local))
+    assert moved == [replace(each, release="next") for each in kept]
 
 
 def test_a_file_that_is_replaced_meanwhile_is_read_whole(folder):
