@@ -48,10 +48,13 @@ def warm_up() -> None:
         actor.assign.remote(None, placement)
 
 
-def run_in_actors(tasks: list[AnyTask], work: Callable[[AnyTask], None]) -> None:
-    """Call `work` for each task in an actor, on CPUs. Only `work` itself should import torch."""
+def run_in_actors(tasks: list[AnyTask], work: Callable[[AnyTask], Result]) -> list[Result]:
+    """Call `work` for each task in an actor, on CPUs. Only `work` itself should import torch.
+
+    Return the results in the order in which they came.
+    """
     with Pool(lambda: work, place_actors(tasks[0].resources, gpus_each=0)) as pool:
-        list(pool.map(tasks[0], tasks))
+        return [result for _, result in pool.map(tasks[0], tasks)]
 
 
 class Pool(Generic[Job, Result]):

@@ -12,7 +12,7 @@ from thaw_core.hardware.devices import half_precision
 from thaw_core.io.storage import StoredPath
 from thaw_core.llm import cache
 from thaw_core.llm.backends.base import LLMBackend, start_backend
-from thaw_core.llm.judge import Histories, PairwiseJudge
+from thaw_core.llm.judge import PairwiseJudge
 from thaw_core.settings import Judge
 from thaw_core.stages import progress
 from thaw_core.stages.task import Task
@@ -25,6 +25,8 @@ Result = TypeVar("Result")
 COMMIT_SECONDS = 5
 QUERIES_PER_JOB = {"transformers": 16, "server": 16, "vllm": 256}
 """Multiples of QUERIES_PER_BATCH. vLLM needs many prompts at once to fill a GPU."""
+TITLES_PER_QUERY = 8
+"""About how many baselines take as long as a query."""
 
 
 class JudgeReplicas:
@@ -78,23 +80,16 @@ class JudgeReplicas:
             yield result
         cache.commit(self.path)
 
-    def score_baselines(
-        self, task: Task, titles: Sequence[str], typical_histories: Histories
-    ) -> float:
+    def score_baselines(self, task: Task, titles: Sequence[str]) -> float:
         """Cache lift's baselines for these titles, and return the number of tokens they took.
 
         Doing this in a round of its own stops every replica from computing the same baselines.
         """
-        size = self.queries_per_job
+        size = self.queries_per_job * TITLES_PER_QUERY
         starts = range(0, len(titles) if self.judge.asking == "lift" else 0, size)
         jobs = [titles[start : start + size] for start in starts]
-        results = self.map(
-            task,
-            partial(PairwiseJudge.score_baselines, typical_histories=typical_histories),
-            jobs,
-            "titles",
-        )
-        return sum(answer.tokens for lists in results for answers in lists for answer in answers)
+        results = self.map(task, PairwiseJudge.score_baselines, jobs, "titles")
+        return sum(answer.tokens for answers in results for answer in answers)
 
     def usage(self) -> str:
         """Return a message that counts the new responses since the last call."""

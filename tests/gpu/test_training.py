@@ -20,6 +20,20 @@ from thaw_core.training.validation import Validation
 TRAINED = [name for name, run in RUNS.items() if run.is_trained and "shuffled" not in name]
 
 
+@pytest.fixture(autouse=True)
+def no_shift_dropout(monkeypatch):
+    """A GPU draws other random numbers than a CPU."""
+    monkeypatch.setattr("thaw_core.models.items.SHIFT_DROPOUT", 0)
+
+
+@pytest.fixture
+def deterministic():
+    """A GPU otherwise adds in any order, and Adam turns that rounding into whole steps."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 def first_gradient(run, context, **train):
     selection = ModelSelection(toy_data(run), toy_config(run, dropout=0, **train), context)
     model = selection.new_trainer(1).model
@@ -88,7 +102,7 @@ def test_a_run_validates_and_encodes_as_on_the_cpu(cuda, split, tmp_path, run):
     np.testing.assert_allclose(*queries, atol=1e-5)
 
 
-def test_training_resumes_from_a_checkpoint(cuda, tmp_path):
+def test_training_resumes_from_a_checkpoint(cuda, tmp_path, deterministic):
     def weights_after(folder, *stops):
         data, config = toy_data("neumf-id"), toy_config("neumf-id", dropout=0)
         context, checkpoints = DistributedContext(device=cuda), StoredPath.of(tmp_path / folder)
@@ -98,5 +112,5 @@ def test_training_resumes_from_a_checkpoint(cuda, tmp_path):
         return trainer.best
 
     started = []
-    torch.testing.assert_close(weights_after("a", 1, 2), weights_after("b", 2), atol=2e-3, rtol=0)
+    torch.testing.assert_close(weights_after("a", 1, 2), weights_after("b", 2), atol=1e-6, rtol=0)
     assert started == [0, 1, 0, 1]

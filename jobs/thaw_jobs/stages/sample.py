@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyspark.sql import SparkSession
 
@@ -41,7 +42,10 @@ def run(spark: SparkSession, task: SampleTask) -> None:
 
     def batched(rows: pa.Table) -> pa.Table:
         rows = rows.filter(_ranks(rows) <= highest)
-        return rows.append_column("batch", [xxhash64(rows["key"].to_numpy()) % batches])
+        # A user's histories that start alike stay together, so the judge reads that part once.
+        oldest = pc.list_element(rows["history"], 0).to_numpy()
+        hashes = xxhash64(rows["user_id"].combine_chunks(), oldest)
+        return rows.append_column("batch", [hashes % batches])
 
     def described(rows: pa.Table) -> Iterator[pa.Table]:
         rows = rows.sort_by("batch")

@@ -12,6 +12,7 @@ from thaw_core.io import count_rows, tables
 from thaw_core.io.tables import Snapshot
 from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import LIST_LENGTH, Sample
+from thaw_core.settings.runs import NO_LLM
 from thaw_core.stages.specs.evaluating import EvaluateTask
 from thaw_core.stages.specs.preparing import (
     ContinuityTask,
@@ -38,8 +39,8 @@ def judging_ahead(plan: Plan, steps: list[Step]) -> Iterator[str]:
         where = "in one split" if splits == 1 else f"in each of {splits} splits"
         yield (
             f"Profile {plan.settings.profile}: {model} will judge {size} training queries {where}, "
-            f"with {sample.candidates} cold candidates each. A small audit comes first, and gives "
-            "the expected time."
+            f"with {sample.candidates} cold candidates each. A small audit comes first. It gives "
+            "the expected time, or shows that the judge is of no use."
         )
 
 
@@ -77,6 +78,12 @@ def audit(table: Snapshot) -> Iterator[str]:
         f"{rows['text-similarity']['accuracy']:.1%}, and their blend in "
         f"{rows['default']['accuracy']:.1%}."
     )
+    if llm["added"] is not None:
+        yield (
+            f"The trained model gets {rows[NO_LLM]['accuracy']:.1%} right, and the LLM adds "
+            f"{100 * llm['added']:+.1f} points ({100 * llm['added_low']:+.1f} to "
+            f"{100 * llm['added_high']:+.1f})."
+        )
     if llm["unanswered"]:
         yield f"Pairs that the LLM gave no answer for, which count as ties: {llm['unanswered']:,}"
     if llm["job_tokens"]:

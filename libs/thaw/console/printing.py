@@ -69,6 +69,10 @@ def _slots(row: pd.Series) -> str:
     return "" if pd.isna(row.cold_slot_share) else f"{row.cold_slot_share:.0%}"
 
 
+def _points(value: float, low: float, high: float) -> str:
+    return "" if pd.isna(value) else f"{100 * value:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
 def audit(rows: pd.DataFrame) -> None:
     if rows.empty:
         print("Audit: validation has no query with titles to ask about.")
@@ -76,12 +80,13 @@ def audit(rows: pd.DataFrame) -> None:
     _print(
         "Audit: how often a judge prefers the real next item to a random one, in %, with 95% "
         "intervals. Chance is 50.",
-        ["judge", "accuracy", "against text-similarity", "pairs", "says A"],
+        ["judge", "accuracy", "against text-similarity", "added to the model", "pairs", "says A"],
         (
             [
                 row.judge,
                 f"{100 * row.accuracy:.1f} ({100 * row.low:.1f}-{100 * row.high:.1f})",
-                f"{100 * row.gain:+.1f} ({100 * row.gain_low:+.1f} to {100 * row.gain_high:+.1f})",
+                _points(row.gain, row.gain_low, row.gain_high),
+                _points(row.added, row.added_low, row.added_high),
                 f"{row.pairs:,}",
                 "" if pd.isna(row.first_share) else f"{row.first_share:.0%}",
             ]

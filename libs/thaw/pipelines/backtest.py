@@ -10,6 +10,7 @@ from thaw.runtime.plan import VALIDATION, Plan
 from thaw_core.data.hashing import digest
 from thaw_core.io.sources import Source
 from thaw_core.settings import Settings
+from thaw_core.settings.runs import NO_LLM
 from thaw_core.stages import tables as t
 from thaw_core.stages.specs.evaluating import (
     EvaluateReplayTask,
@@ -63,7 +64,8 @@ def audit_plan(settings: Settings, sources: dict[str, Source], pin: Pin = unpinn
     log = builder.add_ingest()
     test, validation = builder.add_splits(log)
     data = Dataset(log, builder.add_embed(log.items))
-    builder.add_audit("", data, validation, test, settings.audit.pairs, others)
+    plain = builder.add_plain(data, validation)
+    builder.add_audit("", data, validation, test, settings.audit.pairs, plain, others)
     return builder.finish()
 
 
@@ -73,9 +75,10 @@ def _add_backtest(builder: PlanBuilder) -> ReportTask.Inputs:
     reads_text = builder.is_judged or any(run.needs_text_vectors for run in builder.runs.values())
     data = Dataset(log, builder.add_embed(log.items) if reads_text else None)
     test, validation = builder.add_splits(log)
-    audit = (
-        builder.add_audit(VALIDATION, data, validation, test, pairs) if builder.is_judged else None
-    )
+    audit = None
+    if builder.is_judged:
+        plain = builder.add_plain(data, validation)
+        audit = builder.add_audit(VALIDATION, data, validation, test, pairs, plain)
     validated = _add_evaluation(builder, VALIDATION, data, validation, audit, test.counts)
     tested = _add_evaluation(builder, "", data, test, audit, validated)
     return ReportTask.Inputs(
@@ -88,7 +91,7 @@ def _add_backtest(builder: PlanBuilder) -> ReportTask.Inputs:
         rankers=tested.lists.rankers,
         rule_costs=tested.lists.rule_costs,
         profile=log.profile,
-        audit=audit.audit if audit else None,
+        audit=audit.outputs.audit if audit else None,
         catalog=test.catalog,
         moments=test.moments,
         counts=test.counts,
@@ -103,7 +106,7 @@ def _add_evaluation(
     folder: str,
     data: Dataset,
     split: SplitTask.Outputs,
-    audit: AuditTask.Outputs | None,
+    audit: AuditTask | None,
     basis: t.CountsTable | Evaluation,
 ) -> Evaluation:
     """From a split to its figures under both protocols.
@@ -113,13 +116,12 @@ def _add_evaluation(
     """
     settings, runs = builder.settings, builder.runs
     validated, served = (basis, None) if isinstance(basis, Evaluation) else (None, basis)
-    preferences = builder.add_judge(folder, data, split, audit) if audit else None
-    chosen = validated.models if validated else {}
-    models = {
-        name: builder.add_train(folder, name, data, split, preferences, chosen.get(name))
-        for name, run in runs.items()
-        if run.is_trained
-    }
+    teaching = builder.add_judge(folder, data, split, audit) if audit else None
+    chosen, models = validated.models if validated else {}, {}
+    plain = None if validated else builder.add_plain(data, split)
+    for name in (name for name, run in runs.items() if run.is_trained):
+        trained = builder.add_train(folder, name, data, split, teaching, chosen.get(name), plain)
+        models[name], plain = trained.model, trained if name == NO_LLM else plain
     replay, queries = add_replay_inputs(builder, folder, data, split, served, models)
     rankers = validated.rankers if validated else add_rankers(builder, replay)
     lists = builder.add(

@@ -8,7 +8,7 @@ from thaw.runtime.plan import VALIDATION, Plan, Step
 from thaw_core.errors import InputError
 from thaw_core.models.metadata import Hyperparameters
 from thaw_core.settings import Judge, Settings
-from thaw_core.settings.runs import RUNS
+from thaw_core.settings.runs import NO_LLM, RUNS
 from thaw_core.stages import tables as t
 from thaw_core.stages.specs.preparing import EmbedTask, IngestTask, ServingIngest, SplitTask
 from thaw_core.stages.specs.ranking import CalibrateTask, EncodeTask
@@ -38,6 +38,22 @@ class Dataset:
 
     log: IngestTask.Outputs
     text_vectors: t.TextVectorsTable | None
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """A split's preferences, and the audit that must let `default` try them, if one must."""
+
+    preferences: t.PreferencesTable
+    gate: t.AuditTable | None
+
+
+@dataclass(frozen=True)
+class ReleasedAudit:
+    """The audit that a release keeps of its fit, if it had one."""
+
+    audit: t.AuditTable | None = None
+    scope: t.AuditScopeTable | None = None
 
 
 class PlanBuilder:
@@ -127,9 +143,14 @@ class PlanBuilder:
         validation: SplitTask.Outputs,
         main: SplitTask.Outputs,
         pairs: int,
+        plain: TrainTask.Outputs | None,
         others: dict[str, tuple[Judge, int]] | None = None,
-    ) -> AuditTask.Outputs:
-        """`others` are more judges to audit, each on this many of the pairs."""
+        earlier: ReleasedAudit | None = None,
+    ) -> AuditTask:
+        """Audit the judge, as an addition to the model `plain` if there is one.
+
+        `others` are more judges to audit, each on this many of the pairs.
+        """
         sample, seed = self.settings.sample, self.settings.seed
         assert data.text_vectors
 
@@ -158,18 +179,30 @@ class PlanBuilder:
             text_vectors=data.text_vectors,
             counts=validation.counts,
             served=main.counts,
+            model=plain.model if plain else None,
+            moments=validation.moments if plain else None,
+            earlier_audit=earlier.audit if earlier else None,
+            earlier_scope=earlier.scope if earlier else None,
         )
         params = AuditTask.Params(judges=judges, sample=sample, seed=seed)
-        return self.add(AuditTask, folder, params, inputs).outputs
+        return self.add(AuditTask, folder, params, inputs)
+
+    def add_plain(self, data: Dataset, validation: SplitTask.Outputs) -> TrainTask.Outputs | None:
+        """Validate `default` with no preferences, unless it is sure to use them or is not run."""
+        settings = self.settings
+        may_go_without = settings.audit.required or 0 in settings.train.preference_weights
+        if "default" not in self.runs or not may_go_without:
+            return None
+        return self.add_train(VALIDATION, NO_LLM, data, validation, None, None)
 
     def add_judge(
         self,
         folder: str,
         data: Dataset,
         split: SplitTask.Outputs,
-        audit: AuditTask.Outputs,
+        audit: AuditTask,
         chosen: t.ModelTable | None = None,
-    ) -> t.PreferencesTable:
+    ) -> Teaching:
         settings = self.settings
         assert data.text_vectors
         pairs = self.add(
@@ -180,16 +213,22 @@ class PlanBuilder:
                 interactions=data.log.interactions, catalog=split.catalog, counts=split.counts
             ),
         ).outputs.pairs
-        params = JudgeTask.Params(judge=settings.judge, required=settings.audit.required)
+        gate = audit.outputs.audit if settings.audit.required and audit.inputs.model else None
+        learners = [name for name, run in self.runs.items() if run.labels]
+        params = JudgeTask.Params(
+            judge=settings.judge,
+            required=settings.audit.required,
+            must_add=gate is not None and learners == ["default"],
+        )
         inputs = JudgeTask.Inputs(
             pairs=pairs,
             catalog=split.catalog,
             text_vectors=data.text_vectors,
-            audit=audit.audit,
-            blend=audit.blend,
+            audit=audit.outputs.audit,
+            blend=audit.outputs.blend,
             chosen=chosen,
         )
-        return self.add(JudgeTask, folder, params, inputs).outputs.preferences
+        return Teaching(self.add(JudgeTask, folder, params, inputs).outputs.preferences, gate)
 
     def add_train(
         self,
@@ -197,11 +236,16 @@ class PlanBuilder:
         name: str,
         data: Dataset,
         split: SplitTask.Outputs,
-        preferences: t.PreferencesTable | None,
+        teaching: Teaching | None,
         chosen: t.ModelTable | Hyperparameters | None,
-    ) -> t.ModelTable:
-        """With no `chosen`, the step chooses its hyperparameters on the split's queries."""
+        plain: TrainTask.Outputs | None = None,
+    ) -> TrainTask.Outputs:
+        """With no `chosen`, the step chooses its hyperparameters on the split's queries.
+
+        `plain` is the split's `default-no-llm`, which `default` need not train again.
+        """
         run = RUNS[name]
+        plain, teaching = plain if name == "default" else None, teaching if run.labels else None
         params = TrainTask.Params(
             run=name,
             train=self.settings.train,
@@ -214,11 +258,14 @@ class PlanBuilder:
             catalog=split.catalog,
             text_vectors=data.text_vectors if run.needs_text_vectors else None,
             sequences=split.sequences,
-            preferences=preferences if run.labels else None,
+            preferences=teaching.preferences if teaching else None,
             moments=None if chosen else split.moments,
             chosen=chosen if isinstance(chosen, t.ModelTable) else None,
+            plain=plain.model if plain else None,
+            plain_epochs=plain.epochs if plain else None,
+            audit=teaching.gate if teaching and plain and not chosen else None,
         )
-        return self.add(TrainTask, f"{folder}runs/{name}/", params, inputs).outputs.model
+        return self.add(TrainTask, f"{folder}runs/{name}/", params, inputs).outputs
 
     def add_encode(
         self,

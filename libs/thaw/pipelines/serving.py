@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from thaw.pipelines.builder import Dataset, Pin, PlanBuilder
+from thaw.pipelines.builder import Dataset, Pin, PlanBuilder, ReleasedAudit
 from thaw.pipelines.monitoring import add_monitor
 from thaw.pipelines.replay import add_rankers, add_replay_inputs, add_users
 from thaw.runtime.plan import VALIDATION, BaseSnapshot, Plan
@@ -39,6 +39,7 @@ class FittedTables:
     model: t.ModelTable | None
     calibration: t.CalibrationTable | None
     ranker: t.RankersTable | RankerParameters | None
+    audit: ReleasedAudit | None
 
 
 def recommend_plan(
@@ -58,18 +59,22 @@ def recommend_plan(
         log, builder.add_embed(log.items) if is_judged or run.needs_text_vectors else None
     )
     final, validation = builder.add_splits(log, is_serving=True)
-    pairs = settings.audit.first_pairs
-    audit = builder.add_audit(VALIDATION, data, validation, final, pairs) if is_judged else None
+    plain, audit, kept = None if given else builder.add_plain(data, validation), None, None
+    if is_judged:
+        pairs, may_stand = settings.audit.first_pairs, plain and settings.audit.required
+        earlier = _released_audit(basis) if may_stand else None
+        audit = builder.add_audit(VALIDATION, data, validation, final, pairs, plain, None, earlier)
+        kept = ReleasedAudit(audit.outputs.audit, audit.outputs.audit_scope) if plain else None
     validated, model, calibration = {}, None, None
     if run.is_trained:
         if not given:
-            preferences = builder.add_judge(VALIDATION, data, validation, audit) if audit else None
+            teaching = builder.add_judge(VALIDATION, data, validation, audit) if audit else None
             validated[name] = builder.add_train(
-                VALIDATION, name, data, validation, preferences, None
-            )
+                VALIDATION, name, data, validation, teaching, None, plain
+            ).model
         chosen = validated.get(name)
-        preferences = builder.add_judge("", data, final, audit, chosen) if audit else None
-        model = builder.add_train("", name, data, final, preferences, chosen or choice)
+        teaching = builder.add_judge("", data, final, audit, chosen) if audit else None
+        model = builder.add_train("", name, data, final, teaching, chosen or choice).model
         if run.blended:
             calibration = builder.add_calibration(
                 "", name, data, final.catalog, model, final.sequences
@@ -82,7 +87,7 @@ def recommend_plan(
         ranker = add_rankers(builder, replay)
     recorded = settings.model_dump(mode="json", exclude={"resources"})
     fit = FitSettings(settings=recorded, encoder=plan.settings.embed)
-    _add_lists(builder, data, basis, FittedTables(model, calibration, ranker), fit)
+    _add_lists(builder, data, basis, FittedTables(model, calibration, ranker, kept), fit)
     plan.steps = plan.needed_for(lambda step: step.stage == "release")
     return builder.finish()
 
@@ -98,9 +103,16 @@ def refresh_plan(
         basis.table("model", t.ModelTable),
         basis.table("calibration", t.CalibrationTable),
         basis.table("ranker", t.RankersTable),
+        _released_audit(basis),
     )
     _add_lists(builder, data, basis, fitted, None)
     return builder.finish()
+
+
+def _released_audit(basis: BaseSnapshot) -> ReleasedAudit:
+    return ReleasedAudit(
+        basis.table("audit", t.AuditTable), basis.table("audit_scope", t.AuditScopeTable)
+    )
 
 
 def _add_ingest(builder: PlanBuilder, basis: BaseSnapshot, adds: bool) -> IngestTask.Outputs:
@@ -220,6 +232,8 @@ def _add_lists(
         query_encoder=encoder,
         users=users,
         monitoring=add_monitor(builder, data.log, basis, pending.recommendations),
+        audit=fitted.audit.audit if fitted.audit else None,
+        audit_scope=fitted.audit.scope if fitted.audit else None,
     )
     # Both commands release to the same tables, so that readers have one place to look.
     PlanBuilder(builder.plan, settings).add(ReleaseTask, "", params, inputs)

@@ -18,6 +18,7 @@ from thaw.synthetic import EVENTS_FILE
 from thaw_core.nightly.parameters import RankerParameters
 from thaw_core.settings.runs import RUNS
 from thaw_core.stages.specs.evaluating import ReportTask
+from thaw_core.store.audit import read_verdict
 from thaw_core.store.metadata import read_metadata
 from thaw_core.store.nightly import read_rankers
 
@@ -43,10 +44,8 @@ def contents(task: ReportTask, workspace: Workspace, sweep: pd.DataFrame) -> dic
     plotted = list(dict.fromkeys(filter(None, [shown, verdict.baseline, *ranked])))[:PLOTTED_RUNS]
     models = {name: read_metadata(table) for name, table in inputs.models.items()}
     audit = inputs.audit.read().to_pylist() if inputs.audit else []
-    is_trusted = (
-        any(row["beats_chance"] for row in audit if row["judge"] == "llm")
-        or not settings.audit.required
-    )
+    has_passed = inputs.audit is not None and read_verdict(inputs.audit).beats_chance
+    is_trusted = has_passed or not settings.audit.required
     files = [Path(source.path).name for source in workspace.plans["backtest"].sources.values()]
     seconds, frozen = _stage_seconds(workspace), inputs.metrics.read().to_pandas()
     return {

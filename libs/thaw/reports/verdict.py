@@ -8,11 +8,10 @@ import pandas as pd
 from thaw_core.io import count_rows
 from thaw_core.models.metadata import ModelMetadata
 from thaw_core.settings import CUTOFFS, LIST_LENGTH
-from thaw_core.settings.runs import RUNS
+from thaw_core.settings.runs import NO_LLM, RUNS
 
 MANY_REORDERS = 0.1
 """From this share of the test events on, the verdict opens with the reorders that it leaves out."""
-_NO_LLM = "default-no-llm"
 
 
 @dataclass(frozen=True)
@@ -113,10 +112,12 @@ def judge_note(
         return None
     if not is_trusted:
         return "No run uses the LLM: the audit did not show it to be better than chance."
+    if not card.choice.preference_weight and len(card.trials) < 2:
+        return "default does not use the LLM: it was not shown to add to what the log teaches."
     if not card.choice.preference_weight:
         return "The LLM added nothing to default: validation found no gain in its preferences."
     note = f"default gives the judge's preferences weight {card.choice.preference_weight:g}."
-    gaps = comparisons[(comparisons["run"] == "default") & (comparisons["baseline"] == _NO_LLM)]
+    gaps = comparisons[(comparisons["run"] == "default") & (comparisons["baseline"] == NO_LLM)]
     changes = [
         f"the recall@{LIST_LENGTH} of {name} items by {100 * row.difference:+.1f} points "
         f"({100 * row.low:+.1f} to {100 * row.high:+.1f})"
@@ -124,5 +125,5 @@ def judge_note(
         for row in at_length(gaps, group).itertuples()
     ]
     if not changes:
-        return f"{note} To measure what they add, add {_NO_LLM} to the runs."
-    return f"{note} Against {_NO_LLM}, they change {' and '.join(changes)}."
+        return f"{note} To measure what they add, add {NO_LLM} to the runs."
+    return f"{note} Against {NO_LLM}, they change {' and '.join(changes)}."

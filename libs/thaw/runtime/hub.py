@@ -4,23 +4,21 @@ import os
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
 
-from thaw.runtime.machine import gpus
+from thaw.runtime.machine import cpu_has_bfloat16, gpus
 from thaw_core.data.hashing import digest
 from thaw_core.errors import InputError
 from thaw_core.hardware.devices import half_precision
 from thaw_core.io.readers import checksums
 from thaw_core.io.storage import StoredPath
-from thaw_core.settings import Backbone, Embed, Judge, Settings
+from thaw_core.settings import Backbone, Embed, Judge, Resources, Settings
 from thaw_core.stages.task import Pretrained
 
 ModelSettings = TypeVar("ModelSettings", Backbone, Embed, Judge)
-GpuSource = Literal["local", "cluster", "none"]
-"""Whose GPUs the models will run on."""
 
 _ALLOWED_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 _IGNORED_FILES = ["onnx/*", "openvino/*", "original/*", "*_results.json", "*_state.json"]
@@ -40,21 +38,18 @@ def folder(model: Pretrained) -> Path | None:
 
 def pin_models(settings: Settings) -> Settings:
     """Return the settings with the text encoder, the judge and the backbone pinned."""
-    resources = settings.resources
-    available: GpuSource = "cluster" if resources.ray_address else "local"
-    gpu_source = available if resources.use_gpus else "none"
     names = ("embed", "judge", "backbone")
-    models = {name: pinned(getattr(settings, name), gpu_source) for name in names}
+    models = {name: pinned(getattr(settings, name), settings.resources) for name in names}
     return settings.model_copy(update=models)
 
 
-def pinned(model: ModelSettings, gpu_source: GpuSource = "local") -> ModelSettings:
+def pinned(model: ModelSettings, resources: Resources | None = None) -> ModelSettings:
     """Return a model's settings with its exact revision, if the model is on this machine.
 
     The revision of a local folder is a hash of its files' state. A judge's `auto` engine and dtype
-    are resolved too.
+    are resolved too, for the hardware that `resources` name.
     """
-    model = _resolve_auto(model, gpu_source) if isinstance(model, Judge) else model
+    model = _resolve_auto(model, resources or Resources()) if isinstance(model, Judge) else model
     found = None if _is_served(model) else folder(model)
     if found is None:
         return model
@@ -81,18 +76,18 @@ def _is_served(model: Pretrained) -> bool:
     return isinstance(model, Judge) and model.url is not None
 
 
-def _resolve_auto(judge: Judge, gpu_source: GpuSource) -> Judge:
+def _resolve_auto(judge: Judge, resources: Resources) -> Judge:
     """Replace a judge's `auto` engine and dtype.
 
     A cluster's GPUs are assumed to have vLLM. Their dtype stays `auto`, for the stage to choose.
+    A cluster's CPUs may differ from each other, so they keep to float32.
     """
-    engine, dtype, is_local = judge.engine, judge.dtype, gpu_source == "local"
-    is_on_gpu = not judge.url and (bool(gpus()) if is_local else gpu_source == "cluster")
+    engine, dtype, is_local = judge.engine, judge.dtype, not resources.ray_address
+    is_on_gpu = not judge.url and resources.use_gpus and (not is_local or bool(gpus()))
     if engine == "auto":
         engine = "vllm" if is_on_gpu and (not is_local or find_spec("vllm")) else "transformers"
     if dtype == "auto" and not is_on_gpu:
-        # On a CPU bfloat16 may be far slower, and it makes a score depend on its batch.
-        dtype = "float32"
+        dtype = "bfloat16" if is_local and not judge.url and cpu_has_bfloat16() else "float32"
     elif dtype == "auto" and is_local:
         dtype = half_precision(gpus().values())
     return judge.model_copy(update={"engine": "server" if judge.url else engine, "dtype": dtype})

@@ -12,6 +12,7 @@ from thaw_core.hardware.devices import GPUS, Gpu
 from thaw_core.settings import Resources
 
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+CPU_INFO = Path("/proc/cpuinfo")
 DEFAULT_JUDGE_GB = 10
 """The `gpu` profile's judge has 6.2 GB of weights, and needs room for logits and a cache."""
 
@@ -27,6 +28,11 @@ def cores(resources: Resources) -> int:
         quota, period = CPU_QUOTA.read_text().split()
         limits += [] if quota == "max" else [max(1, int(quota) // int(period))]
     return min(resources.cpus, limits[0]) if resources.cpus else min(limits)
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether this CPU has instructions for bfloat16, without which it is slower than float32."""
+    return CPU_INFO.exists() and "avx512_bf16" in CPU_INFO.read_text()
 
 
 def cache_folder() -> Path:

@@ -25,8 +25,8 @@ _SUBMITTERS = {
     "spark": _Submitter("PYSPARK_GATEWAY_PORT", "spark-submit $(which thaw-submit.py)"),
     "ray": _Submitter("RAY_JOB_CONFIG_JSON_ENV_VAR", "ray job submit -- thaw"),
 }
-_RUN_WITH = {"evaluate": ("statistics", "ranker", "replay")}
-"""The replay's stages need no submission of their own, since they run on the same engine."""
+_RUN_WITH = {"audit": ("train",), "evaluate": ("statistics", "ranker", "replay")}
+"""Stages of the same engine, whose steps need no submission of their own if the key needs them."""
 
 
 def run_stage(out: str | Path, stage: str, quiet: bool) -> tuple[str, ...]:

@@ -127,16 +127,21 @@ AUDIT = of(
     gain=DOUBLE,
     gain_low=DOUBLE,
     gain_high=DOUBLE,
+    added=DOUBLE,
+    added_low=DOUBLE,
+    added_high=DOUBLE,
     first_share=DOUBLE,
     pairs=LONG,
     cold_pairs=LONG,
     unanswered=LONG,
     beats_chance=BOOL,
+    adds=BOOL,
     candidates_per_second=DOUBLE,
     tokens_per_second=DOUBLE,
     job_tokens=DOUBLE,
     job_seconds=DOUBLE,
 )
+AUDIT_SCOPE = of(judge=STRING, items=STRINGS)
 BLEND = of(signal=STRING, weight=DOUBLE)
 PREFERENCES = of(
     key=LONG,

@@ -14,8 +14,8 @@ from thaw_core.evaluation.bootstrap import USER_BUCKETS, Bootstrap, Estimate
 from thaw_core.llm.blend import TEXT_SIGNALS, fit_blend_weights
 from thaw_core.llm.judge import SIGNALS, Verdicts
 from thaw_core.settings import Judge
+from thaw_core.settings.runs import NO_LLM
 
-_ESTIMATES = ("accuracy", "low", "high", "gain", "gain_low", "gain_high", "first_share")
 FOLDS = 5
 MIN_USERS = 10
 """With fewer users a bootstrap interval is meaningless, so no judge can beat chance."""
@@ -29,6 +29,8 @@ class AuditPairs:
     is_cold: NDArray[np.bool_]
     similarity: NDArray
     """[pairs, TEXT_SIGNALS]: the first item's text similarity minus the second's."""
+    model: NDArray | None = None
+    """The same for the score of the trained model, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class JudgeResult:
 class JudgeAudit:
     """Compute each judge's accuracy, and fit the weights of the `default` blend.
 
-    A tie or a missing answer counts as half correct. Blends are cross-validated by user.
+    A tie or a missing answer counts as half correct. Blends are cross-validated by user. What a
+    judge adds is the accuracy of its blend with the trained model, less that of the model.
 
     Args:
         pairs: All the pairs, in query order.
@@ -83,19 +86,19 @@ class JudgeAudit:
         best_text = max(text_margins.values(), key=lambda margins: self._accuracy(margins).value)
         main_result = self.results[0]
         model_columns = {"model": main_result.judge.model, "asking": main_result.judge.asking}
-        yield (
-            self._row("default", self._cross_validated_margins(self.signals), best_text)
-            | model_columns
-            | main_result.cost
-        )
+        row = self._row("default", self._cross_validated_margins(self.signals), best_text)
+        yield row | self._addition(self.signals, row) | model_columns | main_result.cost
         for result in self.results:
             row = self._row(result.name, result.signals[:, 0], best_text)
+            row |= self._addition(np.nan_to_num(result.signals), row)
             row |= {"model": result.judge.model, "asking": result.judge.asking} | result.cost
             if result.judge.asking == "choice":
                 odds = np.array([a.value for verdicts in result.verdicts for a in verdicts.answers])
                 odds = odds[~np.isnan(odds)]
                 row["first_share"] = (np.sign(odds).mean() + 1) / 2 if len(odds) else None
             yield row
+        if self.pairs.model is not None:
+            yield self._row(NO_LLM, self.pairs.model, best_text)
         for name, margins in {"text-similarity": best_text, **text_margins}.items():
             yield self._row(name, margins, best_text)
 
@@ -103,14 +106,25 @@ class JudgeAudit:
         count, accuracy = len(margins), self._accuracy(margins)
         gain = accuracy - self._accuracy(baseline[:count])
         has_enough_users = len(set(self.bucket[:count])) >= MIN_USERS
-        estimates = accuracy.value, *accuracy.interval, gain.value, *gain.interval
-        return dict(zip(_ESTIMATES, estimates, strict=False)) | {
+        return {
             "judge": name,
+            **_columns(accuracy, "accuracy", "low", "high"),
+            **_columns(gain, "gain", "gain_low", "gain_high"),
             "pairs": count,
             "cold_pairs": int(self.pairs.is_cold[:count].sum()),
             "unanswered": int(np.isnan(margins).sum()),
             "beats_chance": has_enough_users and accuracy.interval[0] > 0.5,
         }
+
+    def _addition(self, signals: NDArray, row: dict[str, Any]) -> dict[str, Any]:
+        """The columns that say what a judge's signals add to the trained model."""
+        if self.pairs.model is None:
+            return {}
+        model = self.pairs.model[: len(signals)]
+        together = self._cross_validated_margins(np.column_stack([model, signals]))
+        added = self._accuracy(together) - self._accuracy(model)
+        adds = row["beats_chance"] and added.interval[0] > 0
+        return _columns(added, "added", "added_low", "added_high") | {"adds": adds}
 
     def _accuracy(self, margins: NDArray) -> Estimate:
         bucket, correct = self.bucket[: len(margins)], (np.sign(np.nan_to_num(margins)) + 1) / 2
@@ -119,8 +133,12 @@ class JudgeAudit:
 
     def _cross_validated_margins(self, signals: NDArray) -> NDArray:
         """Score each fold's pairs with weights that were fitted on the other folds."""
-        margins = np.zeros(len(signals))
+        margins, folds = np.zeros(len(signals)), self.fold[: len(signals)]
         for fold in range(FOLDS):
-            weights = fit_blend_weights(signals[self.fold != fold])
-            margins[self.fold == fold] = signals[self.fold == fold] @ weights
+            weights = fit_blend_weights(signals[folds != fold])
+            margins[folds == fold] = signals[folds == fold] @ weights
         return margins
+
+
+def _columns(estimate: Estimate, *names: str) -> dict[str, float]:
+    return dict(zip(names, (estimate.value, *estimate.interval), strict=True))

@@ -13,19 +13,7 @@ from thaw_core.features.words import tfidf, unit_rows
 from thaw_core.models.recommender import recency_weights, unit_length
 
 TEXT_SIGNALS = ("vectors-mean", "vectors-max", "words-mean", "words-max")
-TYPICAL_LISTS, TYPICAL_LENGTH = 3, 5
-"""How many typical histories there are, and the number of titles in each."""
 RIDGE = 10.0
-
-
-def sample_typical_histories(catalog: Catalog) -> list[list[str]]:
-    """Return a few made-up histories of warm titles, to serve as baselines for lift.
-
-    They are the catalog's first warm titles. The catalog is in hash order, so the sample is stable.
-    """
-    warm = catalog.rows["title"].filter(~catalog.is_cold).drop_null()
-    titles = warm[: TYPICAL_LISTS * TYPICAL_LENGTH].to_pylist()
-    return [titles[n : n + TYPICAL_LENGTH] for n in range(0, len(titles), TYPICAL_LENGTH)]
 
 
 class TextSimilarity:

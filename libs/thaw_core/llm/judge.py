@@ -21,16 +21,11 @@ LIFT_TEMPERATURE = 4.0
 
 Lift is a sum over a title's tokens, so even two poor candidates differ by several nats.
 """
-SIGNALS = {
-    "lift": ("lift", "tokens gained", "tokens gained on typical lists"),
-    "choice": ("choice",),
-}
+SIGNALS = {"lift": ("lift", "tokens gained"), "choice": ("choice",)}
 """The signals that each value of `judge.asking` gives. The blend table stores these names."""
 SPOT_CHECKS, SPOT_CHECK_TOLERANCE = 8, 0.25
 """How many unchecked responses are requested again, and the mean difference that is allowed."""
 _UNANSWERED = CachedResponse(math.nan, math.nan, 0, 0)
-
-Histories = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -75,42 +70,27 @@ class PairwiseJudge:
         """The prompt builder. First use loads the model."""
         return PromptBuilder(self.judge, self._start_backend())
 
-    def compare(
-        self, queries: Sequence[JudgeQuery], typical_histories: Histories
-    ) -> list[Verdicts]:
-        """Return the verdicts for each query. Only `lift` uses the typical histories."""
+    def compare(self, queries: Sequence[JudgeQuery]) -> list[Verdicts]:
+        """Return the verdicts for each query."""
         if self.judge.asking == "lift":
-            return self._compare_by_lift(queries, typical_histories)
+            return self._compare_by_lift(queries)
         return self._compare_by_choice(queries)
 
-    def score_baselines(
-        self, titles: Sequence[str], typical_histories: Histories
-    ) -> list[list[CachedResponse]]:
-        """Score every title after an empty history, and then after each typical history."""
-        options = [(title,) for title in titles]
-        return self._get_responses(
-            [Question(history, options) for history in ([], *typical_histories)]
-        )
+    def score_baselines(self, titles: Sequence[str]) -> list[CachedResponse]:
+        """Score every title after an empty history."""
+        return self._get_responses([Question([], [(title,) for title in titles])])[0]
 
-    def _compare_by_lift(
-        self, queries: Sequence[JudgeQuery], typical_histories: Histories
-    ) -> list[Verdicts]:
-        """Score each candidate by how much likelier its title becomes after the user's history.
-
-        Any list of titles from the catalog makes some titles likelier through style alone. So the
-        last signal is measured against the median over a few typical histories.
-        """
+    def _compare_by_lift(self, queries: Sequence[JudgeQuery]) -> list[Verdicts]:
+        """Score each candidate by how much likelier its title becomes after the user's history."""
         titles = sorted({title for query in queries for title in query.candidates})
-        baselines = {}
-        for title, after_empty, *after_typical in zip(
-            titles, *self.score_baselines(titles, typical_histories), strict=True
-        ):
-            typical_mass = np.median([answer.mass for answer in after_typical or [after_empty]])
-            baselines[title] = after_empty.value, after_empty.mass, typical_mass
+        baselines = {
+            title: (answer.value, answer.mass)
+            for title, answer in zip(titles, self.score_baselines(titles), strict=True)
+        }
         questions = [Question(q.history, [(title,) for title in q.candidates]) for q in queries]
         verdicts = []
         for query, answers in zip(queries, self._get_responses(questions), strict=True):
-            scores = np.array([(answer.value, answer.mass, answer.mass) for answer in answers])
+            scores = np.array([(answer.value, answer.mass) for answer in answers])
             scores -= [baselines[title] for title in query.candidates]
             scores[:, 0] /= LIFT_TEMPERATURE
             first, second = np.array(query.pairs).T

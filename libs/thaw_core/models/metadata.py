@@ -32,7 +32,7 @@ class ModelConfig:
     choice: Hyperparameters | None = None
     """Hyperparameters to follow. Without them they are chosen on validation, if there is any."""
     fits_blend: bool = True
-    """If False, a blended run keeps the prior blend, unless it must compare preference weights."""
+    """If False, a blended run keeps the prior blend, and is judged by its backbone."""
 
 
 class ModelMetadata(BaseModel, frozen=True):

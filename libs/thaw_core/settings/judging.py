@@ -105,4 +105,4 @@ class Audit(Section):
     first_pairs: Count = 450
     """The same for the small audit that comes before any other judging."""
     required: bool = True
-    """Whether a judge has to beat chance in that audit before anything is trained on it."""
+    """Whether a judge has to pass it: beat chance, and for `default` add to the trained model."""

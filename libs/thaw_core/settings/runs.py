@@ -7,6 +7,8 @@ BACKBONES = ("sasrec", "neumf")
 """The torch networks. Each is the `name` of a class in `thaw_core.models`."""
 BASELINES = ("popular", "trending", "newest", "repeat", "item-knn")
 """The lists that a shop could make itself. Their signals are in `thaw_core.nightly.recipes`."""
+NO_LLM = "default-no-llm"
+"""`default` at a preference weight of 0."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,6 @@ RUNS = {
             f"{backbone}-shuffled": Run(backbone, "id", "shuffled"),
         }.items()
     },
-    "default-no-llm": Run("sasrec", "text", blended=True),
+    NO_LLM: Run("sasrec", "text", blended=True),
     "default": Run("sasrec", "text", "soft", blended=True),
 }

@@ -208,6 +208,12 @@ class AuditTable(Table, frozen=True):
     SCHEMA = schemas.AUDIT
 
 
+class AuditScopeTable(Table, frozen=True):
+    """One row: a hash of the judge that was audited, and a sample of the catalog's ids."""
+
+    SCHEMA = schemas.AUDIT_SCOPE
+
+
 class BlendTable(Table, frozen=True):
     """The default judge's weight for each of its signals."""
 

@@ -56,7 +56,7 @@ def load(
         return kind.from_state(ModelState(), ModelConfig(name), catalog, device)
     assert model, f"{name} was planned without its model"
     metadata = read_metadata(model)
-    state = _read_state(StoredPath(model.path) / metadata.files)
+    state = read_state(model)
     config = ModelConfig(name, metadata.settings, metadata.max_history, choice=metadata.choice)
     recommender = kind.from_state(state, config, catalog, device)
     if not blended or not (weights := metadata.choice.blend):
@@ -66,7 +66,7 @@ def load(
     return Blend(Signals(recommender, catalog, fitted), weights)
 
 
-def _read_state(folder: StoredPath) -> ModelState:
-    with folder.fetched() as local:
+def read_state(model: Snapshot) -> ModelState:
+    with (StoredPath(model.path) / read_metadata(model).files).fetched() as local:
         documents = {file.stem: file.read_text("utf-8") for file in local.glob("*.json")}
         return ModelState(load_file(local / _WEIGHTS), documents)

@@ -1,22 +1,33 @@
 """Connect a train task to `thaw_core.training`: read its tables, and commit its outputs."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import lru_cache, partial
+from functools import partial
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from thaw_core.data.schemas import EPOCHS
-from thaw_core.io import tables
 from thaw_core.models.dataset import SequenceStream, TrainingData
-from thaw_core.models.metadata import ModelConfig, ModelMetadata
-from thaw_core.settings.runs import RUNS
+from thaw_core.models.metadata import Hyperparameters, ModelConfig, ModelMetadata
+from thaw_core.models.recommender import ModelState
 from thaw_core.stages import progress
 from thaw_core.stages.specs.training import TrainTask
 from thaw_core.store import models
+from thaw_core.store.audit import read_verdict
 from thaw_core.store.catalog import read_catalog
 from thaw_core.store.metadata import read_metadata
 from thaw_core.training.distributed import DistributedContext
-from thaw_core.training.selection import PlainTrainings, fit_model
+from thaw_core.training.selection import fit_model
+
+
+class _Fit(NamedTuple):
+    """A model that was trained now, or by the task of `default-no-llm`."""
+
+    choice: Hyperparameters
+    trials: list[Hyperparameters]
+    epochs: list[dict[str, Any]]
+    state: Callable[[], ModelState]
 
 
 def read_training_data(task: TrainTask, stream: SequenceStream | None = None) -> TrainingData:
@@ -53,39 +64,60 @@ def train_and_save(
     Args:
         stream: Reads the task's sequences. By default this process reads each segment in turn.
     """
-    data, config = read_training_data(task, stream), read_config(task)
-    checkpoints = task.in_scratch("checkpoints")
-    plain = _plain_trainings(_identity_without_preferences(task), context)
-    result = fit_model(data, config, context, checkpoints, partial(progress.report, task), plain)
+    config = read_config(task)
+    has_plain = _takes_plain(task, config)
+    fits = [_plain_fit(task)] if has_plain else []
+    if not has_plain or (not config.choice and _has_preferences_to_try(task)):
+        fits.append(_new_fit(task, _without_zero(config) if has_plain else config, context, stream))
     if context.rank == 0:
-        rows = [{"run": config.run} | asdict(epoch) for epoch in result.epochs]
+        best = max(fits, key=lambda fit: fit.choice.validation_ndcg or 0)
+        rows = [epoch | {"run": config.run} for fit in fits for epoch in fit.epochs]
         task.outputs.epochs.write(pa.Table.from_pylist(rows, EPOCHS))
         metadata = ModelMetadata(
             run=config.run,
             settings=config.settings,
             max_history=config.max_history,
-            choice=result.choice,
-            trials=result.trials,
+            choice=best.choice,
+            trials=[trial for fit in fits for trial in fit.trials],
             files=f"_{task.fingerprint}",
         )
-        models.save(task.outputs.model, metadata, result.model.state())
+        models.save(task.outputs.model, metadata, best.state())
 
 
-def _identity_without_preferences(task: TrainTask) -> str:
-    """All that decides a training at preference weight 0, but for its epochs."""
-    params, inputs = task.params, task.inputs
-    read = filter(None, (inputs.catalog, inputs.text_vectors, inputs.sequences, inputs.moments))
-    return repr(
-        (
-            replace(RUNS[params.run], labels=None),
-            params.train.model_dump(exclude={"preference_weights", "aug_weights"}),
-            (params.max_history, params.seed),
-            [(table.path, tables.head(table.path)) for table in read],
-        )
+def _takes_plain(task: TrainTask, config: ModelConfig) -> bool:
+    """Whether the model without preferences is at hand, and is the result or a candidate."""
+    if not task.inputs.plain:
+        return False
+    if config.choice:
+        return not config.choice.preference_weight
+    return 0 in config.settings.preference_weights or not _has_preferences_to_try(task)
+
+
+def _has_preferences_to_try(task: TrainTask) -> bool:
+    audit, preferences = task.inputs.audit, task.inputs.preferences
+    return bool(
+        any(task.params.train.preference_weights)
+        and preferences
+        and preferences.dataset().count_rows()
+        and (not audit or read_verdict(audit).adds)
     )
 
 
-@lru_cache(maxsize=1)
-def _plain_trainings(_identity: str, _context: DistributedContext) -> PlainTrainings:
-    """A worker remembers only the last, since `default` comes right after `default-no-llm`."""
-    return {}
+def _without_zero(config: ModelConfig) -> ModelConfig:
+    weights = {"preference_weights": tuple(filter(None, config.settings.preference_weights))}
+    return replace(config, settings=config.settings.model_copy(update=weights))
+
+
+def _plain_fit(task: TrainTask) -> _Fit:
+    model, epochs = task.inputs.plain, task.inputs.plain_epochs
+    assert model and epochs
+    metadata, state = read_metadata(model), partial(models.read_state, model)
+    return _Fit(metadata.choice, metadata.trials, epochs.read().to_pylist(), state)
+
+
+def _new_fit(
+    task: TrainTask, config: ModelConfig, context: DistributedContext, stream: SequenceStream | None
+) -> _Fit:
+    data, checkpoints = read_training_data(task, stream), task.in_scratch("checkpoints")
+    result = fit_model(data, config, context, checkpoints, partial(progress.report, task))
+    return _Fit(result.choice, result.trials, [*map(asdict, result.epochs)], result.model.state)

@@ -25,6 +25,11 @@ class DistributedContext:
     all_reduce: Callable[[Tensor], object] = lambda _: None
     """Replaces a tensor, in place, with its sum over the workers."""
 
+    def __post_init__(self) -> None:
+        # cuDNN's attention compiles a plan for each new shape, and batches seldom repeat one.
+        if self.device != "cpu":
+            torch.backends.cuda.enable_cudnn_sdp(False)
+
     def totals(self, values: NDArray) -> NDArray:
         """Sum an array over the workers."""
         if self.world_size == 1:

@@ -23,7 +23,6 @@ from thaw_core.models.recommender import Recommender
 from thaw_core.models.registry import backbone_class
 from thaw_core.settings.runs import RUNS
 from thaw_core.training.blending import fit_blend
-from thaw_core.training.checkpoints import Weights
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.examples import PreferencePairs, TrainingEvents
 from thaw_core.training.losses import require_finite
@@ -39,8 +38,6 @@ UNVALIDATED_EPOCHS = 8
 
 ProgressCallback = Callable[[int, int, str], None]
 """Called before each epoch with the epochs done, the most there will be, and a line to show."""
-PlainTrainings = dict[int, tuple[list[float], list[float], Weights]]
-"""By the most epochs: the scores, losses and best weights of training at preference weight 0."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,6 @@ def fit_model(
     context: DistributedContext,
     checkpoints: StoredPath | None = None,
     on_progress: ProgressCallback | None = None,
-    plain_trainings: PlainTrainings | None = None,
 ) -> FitResult:
     """Fit any run. The arguments are those of `ModelSelection`.
 
@@ -81,9 +77,7 @@ def fit_model(
     """
     kind = recommender_class(RUNS[config.run])
     if kind is NeuralRecommender:
-        return ModelSelection(
-            data, config, context, checkpoints, on_progress, plain_trainings
-        ).fit()
+        return ModelSelection(data, config, context, checkpoints, on_progress).fit()
     model, ndcg = kind.fit(data, config), None
     if config.choice:
         return FitResult(model, config.choice)
@@ -99,8 +93,6 @@ class ModelSelection:
         context: This worker's place among those that train together. By default it is alone.
         checkpoints: A folder in which to save checkpoints, and from which to resume.
         on_progress: Called on rank 0 only.
-        plain_trainings: Is read and added to. Share it between runs that differ only in their
-            preferences, so that they train at weight 0 once.
     """
 
     def __init__(
@@ -110,9 +102,7 @@ class ModelSelection:
         context: DistributedContext | None = None,
         checkpoints: StoredPath | None = None,
         on_progress: ProgressCallback | None = None,
-        plain_trainings: PlainTrainings | None = None,
     ) -> None:
-        self.plain_trainings = {} if plain_trainings is None else plain_trainings
         self.data, self.config, self.context = data, config, context or DistributedContext()
         self.checkpoints, self.on_progress = checkpoints, on_progress
         self.run, self.settings, self.catalog = RUNS[config.run], config.settings, data.catalog
@@ -181,7 +171,7 @@ class ModelSelection:
     def _run_trial(self, weight: float, validation: Validation) -> tuple[Trainer, Hyperparameters]:
         trainer = self._train(weight, self.settings.epochs, validation)
         ndcg, blend = max(trainer.scores), PRIOR if self.run.blended else None
-        if self.run.blended and (self.config.fits_blend or len(self._trial_weights()) > 1):
+        if self.run.blended and self.config.fits_blend:
             signals = Signals(self.recommender(trainer), self.catalog)
             blend = fit_blend(signals, validation, self.seed)
             ndcg = validation.ndcg(Blend(signals, blend), True, self.context.device)
@@ -216,11 +206,7 @@ class ModelSelection:
                     f", validation NDCG {trainer.scores[-1]:.4f}" if validation else "",
                 )
 
-        if not weight and epochs in self.plain_trainings:
-            trainer.scores, trainer.losses, trainer.best = self.plain_trainings[epochs]
         trainer.fit(epochs, score, report, log_epoch)
-        if not weight:
-            self.plain_trainings[epochs] = trainer.scores, trainer.losses, trainer.best
         return trainer
 
     def _trial_weights(self) -> tuple[float, ...]:

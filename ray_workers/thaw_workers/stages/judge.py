@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from thaw_core.data.schemas import PREFERENCES
-from thaw_core.llm.blend import TEXT_SIGNALS, TextSimilarity, sample_typical_histories
-from thaw_core.llm.judge import SIGNALS, Histories, JudgeQuery, PairwiseJudge
+from thaw_core.llm.blend import TEXT_SIGNALS, TextSimilarity
+from thaw_core.llm.judge import SIGNALS, JudgeQuery, PairwiseJudge
 from thaw_core.settings import QUERIES_PER_BATCH
 from thaw_core.stages import progress
 from thaw_core.stages.parts import Parts
 from thaw_core.stages.specs.training import JudgeTask
 from thaw_core.stages.tables import PairsTable
+from thaw_core.store.audit import read_verdict
 from thaw_core.store.catalog import read_catalog
 from thaw_core.store.metadata import read_metadata
 from thaw_workers.replicas import JudgeReplicas
@@ -28,7 +29,6 @@ class PairLabeller:
 
     pairs: PairsTable
     parts: Parts
-    typical_histories: Histories
     similarity: TextSimilarity
     weights: NDArray
 
@@ -42,7 +42,7 @@ class PairLabeller:
             for titles in [row["candidate_titles"]]
         ]
         labelled: dict[int, list[dict[str, object]]] = {batch: [] for batch in batches}
-        verdicts = pairwise_judge.compare(queries, self.typical_histories)
+        verdicts = pairwise_judge.compare(queries)
         for row, query, verdict in zip(rows, queries, verdicts, strict=True):
             items = row["candidates"]
             margins = self.similarity.margins(row["history"], items, query.pairs)
@@ -81,11 +81,10 @@ def _label_pairs(task: JudgeTask, replicas: JudgeReplicas) -> None:
         labeller = PairLabeller(
             task.inputs.pairs,
             parts,
-            sample_typical_histories(catalog),
             TextSimilarity(catalog),
             np.array([weights[name] for name in (*SIGNALS[judge.asking], *TEXT_SIGNALS)]),
         )
-        replicas.score_baselines(task, titles, labeller.typical_histories)
+        replicas.score_baselines(task, titles)
         size = replicas.queries_per_job // QUERIES_PER_BATCH
         jobs = [missing[start : start + size] for start in range(0, len(missing), size)]
         unanswered = sum(replicas.map(task, labeller, jobs, "pairs"))
@@ -99,11 +98,16 @@ def _reason_to_skip(task: JudgeTask) -> str | None:
     """Return why no pair should be judged, as a message for the user, or None."""
     if task.inputs.chosen and not read_metadata(task.inputs.chosen).choice.preference_weight:
         return "Judging is skipped, since validation gave the preferences no weight."
-    audited = task.inputs.audit.read(where=pc.field("judge") == "llm")
-    if task.params.required and not any(audited["beats_chance"].to_pylist()):
+    verdict = read_verdict(task.inputs.audit)
+    if task.params.required and not verdict.beats_chance:
         return (
             "Judging is skipped, since the audit did not show the LLM to be better than chance. "
             "To train on it all the same, set audit.required=false."
+        )
+    if task.params.must_add and not verdict.adds:
+        return (
+            "Judging is skipped, since the audit did not show the LLM to add to the model. "
+            "To try it all the same, set audit.required=false."
         )
     return None
 

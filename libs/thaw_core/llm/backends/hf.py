@@ -1,9 +1,9 @@
-"""The transformers backend. One forward pass scores many continuations of a shared prefix."""
+"""The transformers backend. A forward pass scores a batch of prefix trees."""
 
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM
@@ -11,17 +11,26 @@ from transformers import AutoModelForCausalLM
 from thaw_core.errors import InputError
 from thaw_core.hardware.kernels import use_onednn
 from thaw_core.llm.backends.base import Prompt, Reply
+from thaw_core.llm.backends.packing import PrefixTree, batches, pack
 from thaw_core.llm.backends.tokens import LocalBackend, Tokens
 from thaw_core.settings import Judge
 
-CONTINUATION_TOKENS_PER_PASS = 512
-"""The cost of attention is quadratic in a pass's length, so further tokens go in another pass."""
-_PAD_MULTIPLE = 16
+TOKENS_PER_PASS = {"cpu": 512, "cuda": 4096}
+"""More would not fit a CPU's cache, or, as logits, a small GPU."""
+_PAD_MULTIPLE = 8
 """Passes are padded to a multiple of this, because kernels are compiled for each new shape."""
 
 
+class _Request(NamedTuple):
+    """A sequence to read, and the log-probabilities that are wanted of it."""
+
+    sequence: Tokens
+    wanted: list[tuple[int, int]]
+    """Each is a position in the sequence, and a token that might come after it."""
+
+
 class TransformersBackend(LocalBackend):
-    """An `LLMBackend` that packs continuations into one sequence with a custom attention mask."""
+    """An `LLMBackend` that reads shared prefixes once, through a custom attention mask."""
 
     def __init__(self, judge: Judge, gpus: int) -> None:
         super().__init__(judge)
@@ -30,6 +39,8 @@ class TransformersBackend(LocalBackend):
                 judge.model,
                 revision=judge.revision,
                 dtype=getattr(torch, judge.dtype),
+                # In 16 bits, fused attention is the slower one on short prompts of many lengths.
+                attn_implementation=None if judge.dtype == "float32" else "eager",
                 use_kernels=False,  # kernels would be downloaded from the Hub
             )
         except ValueError as error:
@@ -45,102 +56,91 @@ class TransformersBackend(LocalBackend):
         self._require_masking(judge.model)
 
     def score_continuations(self, prompts: Sequence[Prompt]) -> list[Reply]:
-        replies = []
-        for prompt in prompts:
-            prefix, continuations = self.encode_document(prompt)
-            values, tokens = [list[float]() for _ in continuations], 0
-            for group in self._group_into_passes(prefix, continuations):
-                # The last token is left out of the input, since nothing after it is scored.
-                inputs = [continuations[n][:-1] for n in group]
-                for n, logits in zip(
-                    group, self._logits(prefix, inputs, all_positions=True), strict=True
-                ):
-                    chosen = logits[range(len(logits)), continuations[n]]
-                    values[n] = (chosen - logits.logsumexp(-1)).tolist()
-                tokens += len(prefix) + sum(map(len, inputs))
-            replies.append(Reply(values, tokens))
-        return replies
+        def request(prefix: Tokens, continuation: Tokens) -> _Request | None:
+            if not continuation or len(prefix) + len(continuation) > self.limit:
+                return None
+            # The last token is not read, since nothing after it is scored.
+            return _Request(prefix + continuation[:-1], [*enumerate(continuation, len(prefix) - 1)])
+
+        documents = map(self.encode_document, prompts)
+        return self._score([[request(prefix, end) for end in ends] for prefix, ends in documents])
 
     def score_choices(self, groups: Sequence[Sequence[str]]) -> list[Reply]:
-        replies, (a, b) = [], self.letters
-        for messages in groups:
-            chats = self.encode_chats(messages)
-            columns = zip(*(chat[:-1] for chat in chats), strict=False)
-            prefix = [column[0] for column in takewhile(lambda each: len(set(each)) == 1, columns)]
-            continuations = [chat[len(prefix) :] for chat in chats]
-            values, tokens = [list[float]() for _ in continuations], 0
-            for group in self._group_into_passes(prefix, continuations):
-                inputs = [continuations[n] for n in group]
-                for n, logits in zip(
-                    group, self._logits(prefix, inputs, all_positions=False), strict=True
-                ):
-                    values[n] = (logits[:, a] - logits[:, b]).tolist()
-                tokens += len(prefix) + sum(map(len, inputs))
-            replies.append(Reply(values, tokens))
-        return replies
+        def request(chat: Tokens) -> _Request | None:
+            wanted = [(len(chat) - 1, letter) for letter in self.letters]
+            return _Request(chat, wanted) if len(chat) <= self.limit else None
 
-    def _group_into_passes(
-        self, prefix: Tokens, continuations: list[Tokens]
-    ) -> Iterator[list[int]]:
-        """Yield the continuations' indices for each pass, skipping empty and overlong ones."""
-        group: list[int] = []
-        for n, continuation in enumerate(continuations):
-            if not continuation or len(prefix) + len(continuation) > self.limit:
-                continue
-            if (
-                group
-                and sum(len(continuations[m]) for m in [*group, n]) > CONTINUATION_TOKENS_PER_PASS
-            ):
-                yield group
-                group = []
-            group.append(n)
-        if group:
-            yield group
+        replies = self._score([[*map(request, self.encode_chats(group))] for group in groups])
+        return [
+            Reply([np.subtract(ab[:1], ab[1:]).tolist() for ab in reply.values], reply.tokens)
+            for reply in replies
+        ]
+
+    def _score(self, groups: list[list[_Request | None]]) -> list[Reply]:
+        """Answer all requests together. A shared token counts for the first group that has it."""
+        flat = [request for group in groups for request in group]
+        requests = {number: request for number, request in enumerate(flat) if request}
+        trees = pack({number: request.sequence for number, request in requests.items()})
+        values, tokens = [list[float]() for _ in flat], np.zeros(len(flat), int)
+        for batch in batches(trees, TOKENS_PER_PASS[self.model.device.type]):
+            places, targets, owners = [], [], []
+            for row, tree in enumerate(batch):
+                read = 0
+                for number, path in tree.paths.items():
+                    tokens[number], read = max(0, path[-1] + 1 - read), max(read, path[-1] + 1)
+                    for position, target in requests[number].wanted:
+                        places.append((row, path[position]))
+                        targets.append(target)
+                        owners.append(number)
+            distinct, which = np.unique(places, axis=0, return_inverse=True)
+            found = self._log_probabilities(batch, distinct.tolist())[which.tolist(), targets]
+            for number, value in zip(owners, found.tolist(), strict=True):
+                values[number].append(value)
+        ends = np.cumsum([len(group) for group in groups])
+        parts = [slice(end - len(group), end) for end, group in zip(ends, groups, strict=True)]
+        return [Reply(values[part], int(tokens[part].sum())) for part in parts]
 
     @torch.inference_mode()
-    def _logits(
-        self, prefix: Tokens, continuations: list[Tokens], all_positions: bool
-    ) -> tuple[Tensor, ...]:
-        """Run one packed pass, and return [positions, vocabulary] logits for each continuation.
+    def _log_probabilities(self, trees: list[PrefixTree], places: list[list[int]]) -> Tensor:
+        """Run one pass, and return [places, vocabulary] for what follows each [tree, token]."""
+        size, device = _padded_length(max(map(len, trees))), self.model.device
 
-        Each continuation attends only to the prefix and to itself, and has the position ids that it
-        would have directly after the prefix. The logits are those after its last token. With
-        `all_positions`, those after the prefix and after each earlier token come first.
-        """
-        tokens, segments, positions = list(prefix), [0] * len(prefix), [*range(len(prefix))]
-        output_rows = []
-        for segment, continuation in enumerate(continuations, start=1):
-            rows = [len(prefix) - 1, *range(len(tokens), len(tokens) + len(continuation))]
-            output_rows.append(rows if all_positions else rows[-1:])
-            tokens += continuation
-            segments += [segment] * len(continuation)
-            positions += range(len(prefix), len(prefix) + len(continuation))
-        segment_ids = self._pad(segments)
-        visible = ((segment_ids[:, None] == segment_ids) | (segment_ids == 0)).tril()
-        mask = torch.zeros_like(visible, dtype=self.model.dtype)
-        kept = [row for rows in output_rows for row in rows]
-        logits = self.model(
-            input_ids=self._pad(tokens)[None],
-            attention_mask=mask.masked_fill_(~visible, torch.finfo(mask.dtype).min)[None, None],
-            position_ids=self._pad(positions)[None],
-            logits_to_keep=self._pad(kept),
-            use_cache=False,
-        ).logits[0, : len(kept)]
-        return logits.float().split([len(rows) for rows in output_rows])
+        def padded(rows: list[Tokens]) -> Tensor:
+            return torch.tensor([row + [0] * (size - len(row)) for row in rows], device=device)
 
-    def _pad(self, values: list[int]) -> Tensor:
-        return torch.tensor(values + [0] * (-len(values) % _PAD_MULTIPLE), device=self.model.device)
+        hidden = ~torch.from_numpy(np.stack([tree.visibility(size) for tree in trees])).to(device)
+        mask = torch.zeros_like(hidden, dtype=self.model.dtype)
+        kept = places + places[:1] * (_padded_length(len(places)) - len(places))
+        rows, columns = torch.tensor(kept, device=device).T
+        # A hook, since `logits_to_keep` would keep the same places of every tree.
+        with self.model.get_output_embeddings().register_forward_pre_hook(
+            lambda _, inputs: inputs[0][None, rows, columns]
+        ):
+            logits = self.model(
+                input_ids=padded([tree.tokens for tree in trees]),
+                attention_mask=mask.masked_fill_(hidden, torch.finfo(mask.dtype).min)[:, None],
+                position_ids=padded([tree.positions for tree in trees]),
+                use_cache=False,
+            ).logits
+        return logits[0, : len(places)].log_softmax(-1, dtype=torch.float32)
 
     def _require_masking(self, name: str) -> None:
         """Raise if the model ignores the attention mask, as recurrent layers do."""
-        prefix, continuation = self.encode_text("A list:"), self.encode_text(" one two")
+        prefix, ending = self.encode_text("A list:"), self.encode_text(" one two")
+        start, end = range(len(prefix)), range(len(prefix), len(prefix) + len(ending))
+        paths = {0: [*start, *end], 1: [*start, *(n + len(ending) for n in end)]}
+        twice = PrefixTree(prefix + 2 * ending, [*start, *end, *end], paths)
         unsupported = InputError(
             f"{name} does not keep the endings of one pass apart, as models with recurrent or "
             "convolutional layers do not: set judge.engine to vllm or server."
         )
         try:
-            first, second = self._logits(prefix, [continuation, continuation], all_positions=False)
+            first, second = self._log_probabilities([twice], [[0, p[-1]] for p in paths.values()])
         except (TypeError, ValueError, IndexError) as error:
             raise unsupported from error
         if (first - second).std() > first.std() * (0.001 if self.model.dtype.itemsize > 2 else 0.1):
             raise unsupported
+
+
+def _padded_length(length: int) -> int:
+    return length + -length % _PAD_MULTIPLE

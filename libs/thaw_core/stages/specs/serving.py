@@ -122,6 +122,8 @@ class ReleaseTask(Task):
         query_encoder: t.EncoderTable | None
         users: t.UsersTable | None
         monitoring: t.MonitoringTable | None
+        audit: t.AuditTable | None
+        audit_scope: t.AuditScopeTable | None
 
     class Outputs(TaskTables):
         recommendations: t.RecommendationsTable

@@ -50,7 +50,7 @@ class QuestionsTask(Task):
 class SampleTask(Task):
     """Training histories, each with random cold candidates."""
 
-    stage, engine, version = "sample", "spark", 2
+    stage, engine, version = "sample", "spark", 3
 
     class Params(TaskParams):
         sample: Sample
@@ -72,7 +72,7 @@ class SampleTask(Task):
 class AuditTask(Task):
     """Each judge's accuracy, and the default judge's weights."""
 
-    stage, engine, version = "audit", "ray", 2
+    stage, engine, version = "audit", "ray", 3
 
     class Params(TaskParams):
         judges: list[AuditedJudge]
@@ -86,9 +86,16 @@ class AuditTask(Task):
         counts: t.CountsTable
         served: t.CountsTable
         """The counts of the main split, from which the full job's cost follows."""
+        model: t.ModelTable | None
+        """That of `default-no-llm`. With it and `moments`, the audit tells what a judge adds."""
+        moments: t.MomentsTable | None
+        earlier_audit: t.AuditTable | None
+        """That of the last release, which is kept if it still stands."""
+        earlier_scope: t.AuditScopeTable | None
 
     class Outputs(TaskTables):
         audit: t.AuditTable
+        audit_scope: t.AuditScopeTable
         blend: t.BlendTable
 
     params: Params
@@ -103,13 +110,15 @@ class AuditTask(Task):
 class JudgeTask(Task):
     """The LLM's preferences between cold items."""
 
-    stage, engine, version = "judge", "ray", 3
+    stage, engine, version = "judge", "ray", 4
     is_long = True
 
     class Params(TaskParams):
         judge: Judge
         required: bool
         """Whether the judge must have beaten chance in the audit."""
+        must_add: bool
+        """Whether it must also have added to the model, since only `default` learns from it."""
 
     class Inputs(TaskTables):
         pairs: t.PairsTable
@@ -131,7 +140,7 @@ class JudgeTask(Task):
 class TrainTask(Task):
     """A model for each run."""
 
-    stage, engine, version = "train", "ray", 6
+    stage, engine, version = "train", "ray", 7
     is_long = True
 
     class Params(TaskParams):
@@ -164,6 +173,11 @@ class TrainTask(Task):
         """Validation queries. With them, this task chooses the hyperparameters."""
         chosen: t.ModelTable | None
         """A validation model. With it, this task refits with that model's choice."""
+        plain: t.ModelTable | None
+        """For `default`: this split's `default-no-llm`, which stands for a weight of 0."""
+        plain_epochs: t.EpochsTable | None
+        audit: t.AuditTable | None
+        """With it, preferences are tried only if the audit showed that the LLM adds something."""
 
     class Outputs(TaskTables):
         model: t.ModelTable
