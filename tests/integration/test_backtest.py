@@ -161,7 +161,10 @@ def test_an_audit_pays_only_for_what_the_backtest_has_not_asked(verb, results, f
     audited = verb("audit", *files, tmp_path / "out", settings=settings | {"audit.pairs": 30})
     rows, answers = audited.table("audit").set_index("judge"), audited.table("answers")
     assert audited.ran == ("sample auditing", "audit")
-    assert small.beats_chance["llm"]
+    assert small.beats_chance["llm"] and small.accuracy["default-no-llm"] > 0.8
+    assert rows.added.notna().tolist() == [
+        name.startswith("llm") or name == "default" for name in rows.index
+    ]
     assert set(rows.pairs) == {30}
     assert 0 <= rows.first_share["llm-choice"] <= 1
     assert rows.job_tokens["llm-choice"] > rows.job_tokens["llm"] > 0
@@ -184,18 +187,12 @@ def test_recommend_takes_a_backtests_choices_and_leaves_it_be(verb, results, fil
     )
 
 
-def test_a_changed_training_setting_retrains_and_does_not_judge(backtest, results, files, tmp_path):
+def test_a_changed_training_setting_asks_the_llm_nothing(backtest, results, files, tmp_path):
     shutil.copytree(results.path, tmp_path / "out")
     settings = DEMO_SETTINGS | SETTINGS | {"train.max_shift": 0.1}
     changed = backtest(*files, tmp_path / "out", settings=settings, until="validate")
-    assert changed.ran[0] == "train validation default"
-    assert {step.split()[0] for step in changed.ran[1:]} == {
-        "encode",
-        "rank",
-        "ranker",
-        "replay",
-        "evaluate",
-    }
+    assert changed.ran[0] == "train validation default-no-llm"
+    assert len(changed.table("answers")) == len(results.table("answers"))
     assert not changed.table("validation/metrics").equals(results.table("validation/metrics"))
 
 

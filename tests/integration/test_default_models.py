@@ -45,7 +45,7 @@ def engine(request, tmp_path_factory):
 @pytest.mark.parametrize("asking", ["lift", "choice"])
 def test_the_judge_answers_both_ways(engine, asking, tmp_path):
     asker = PairwiseJudge(ResponseCache(str(tmp_path), Judge(asking=asking)), lambda: engine)
-    (found,) = asker.compare([JudgeQuery(["Espresso Beans"], ["Mug", "Chew Toy"], [(0, 1)])], [])
+    (found,) = asker.compare([JudgeQuery(["Espresso Beans"], ["Mug", "Chew Toy"], [(0, 1)])])
     assert np.isfinite(found.signals).all() and found.log_odds[0] != 0
 
 

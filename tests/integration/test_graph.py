@@ -47,7 +47,7 @@ def stages(labels):
 
 
 def test_the_same_command_again_runs_nothing_even_from_a_moved_folder(walk, tmp_path):
-    assert len(walk()) == 36
+    assert len(walk()) == 37
     assert walk() == []
     shutil.move(tmp_path / "out", tmp_path / "moved")
     assert set(thaw.status(tmp_path / "moved")["state"]) == {"done"}
@@ -56,7 +56,7 @@ def test_the_same_command_again_runs_nothing_even_from_a_moved_folder(walk, tmp_
 @pytest.mark.parametrize(
     ("change", "reruns"),
     [
-        ({"train.learning_rate": 0.1}, {"train"} | AFTER_TRAINING),
+        ({"train.learning_rate": 0.1}, {"audit", "judge", "train"} | AFTER_TRAINING),
         ({"judge.revision": "other"}, {"audit", "judge", "train"} | AFTER_TRAINING),
         ({"embed.model": "other"}, {"embed", "audit", "judge", "train"} | AFTER_TRAINING),
         ({"exposure.share": 0.3}, {"replay", "evaluate", "report"}),
@@ -72,7 +72,11 @@ def test_a_change_reruns_just_what_depends_on_it(walk, walked, change, reruns):
 
 def test_a_setting_of_one_run_leaves_the_others_be(walk, walked):
     trained = [label for label in walk({"train.max_shift": 0.1}) if label.startswith("train")]
-    assert trained == ["train validation default", "train default"]
+    assert trained == [
+        "train validation default-no-llm",
+        "train validation default",
+        "train default",
+    ]
 
 
 def test_a_changed_input_file_is_shown_as_stale_and_reruns_everything(walk, files, tmp_path):
@@ -106,7 +110,9 @@ def test_a_stale_result_is_not_served(walk, walked, tmp_path):
 
 
 def test_a_sweep_shares_every_step_that_its_setting_does_not_reach(walk, walked):
-    assert stages(walk({"sweep.train.seed": [0, 1]})) == {"train"} | AFTER_TRAINING
+    assert (
+        stages(walk({"sweep.train.seed": [0, 1]})) == {"audit", "judge", "train"} | AFTER_TRAINING
+    )
     ran = walk({"sweep.judge.model": ["maker/big"]})
     assert stages(ran) == {"audit", "judge", "train"} | AFTER_TRAINING
     assert not [label for label in ran if "sasrec-id" in label]
@@ -173,6 +179,14 @@ def test_a_step_never_runs_without_one_of_its_inputs(walk, walked, tmp_path):
     shutil.rmtree(workspace.table("preferences"))
     with pytest.raises(thaw.StageError, match="needs the table preferences"):
         workspace.task(plan.writers["runs/default/model"], plan.settings.resources)
+
+
+def test_a_scheduler_submits_the_audit_before_any_training(walk, tmp_path, monkeypatch):
+    walk(until="sample")
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    monkeypatch.setattr(scheduling, "SubmittedExecutor", lambda at, *_: nullcontext(Stamping(at)))
+    ran = thaw.stage(tmp_path / "out", "audit").ran
+    assert ran == ("train validation default-no-llm", "audit validation")
 
 
 def test_a_scheduler_need_not_submit_the_stages_of_the_replay(walk, tmp_path, monkeypatch):

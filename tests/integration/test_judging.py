@@ -48,7 +48,7 @@ def inputs(tmp_path_factory):
     folder, signals = tmp_path_factory.mktemp("inputs"), [*SIGNALS["lift"], *TEXT_SIGNALS]
     made = {
         "pairs": pa.Table.from_pylist(pairs_of(BATCHES)),
-        "audit": {"judge": ["llm"], "beats_chance": [True]},
+        "audit": {"judge": ["llm"], "beats_chance": [True], "adds": [False]},
         "blend": {"signal": signals, "weight": [-2.0] + [0.0] * (len(signals) - 1)},
     }
     return toy_split(folder) | {name: stored(folder / name, rows) for name, rows in made.items()}
@@ -63,8 +63,9 @@ def server():
         yield started
 
 
-def judging(folder, inputs, server, required=True, **more):
+def judging(folder, inputs, server, required=True, must_add=False, **more):
     params = {"judge": {"engine": "server", "url": server.url}, "required": required}
+    params |= {"must_add": must_add}
     return make_task(folder, JudgeTask, params, inputs, **more)
 
 
@@ -147,8 +148,11 @@ def test_a_killed_command_costs_at_most_one_batch_and_keeps_no_key(
     assert tables.read(latest(task.answers)).to_pandas().key.is_unique
 
 
-def test_a_judge_at_chance_is_used_only_on_request(engines, inputs, server, tmp_path):
-    inputs = inputs | {"audit": stored(tmp_path / "a", {"judge": ["llm"], "beats_chance": [False]})}
+def test_a_judge_at_chance_or_of_no_use_is_used_only_on_request(engines, inputs, server, tmp_path):
+    engines.run([task := judging(tmp_path / "useless", inputs, server, True, True)], lambda: None)
+    assert "add to the model" in progress.told(task)[0]
+    verdict = {"judge": ["llm"], "beats_chance": [False], "adds": [False]}
+    inputs = inputs | {"audit": stored(tmp_path / "a", verdict)}
     engines.run([task := judging(tmp_path / "refused", inputs, server)], lambda: None)
     assert (server.requests, rows_of(outputs_of(task)["preferences"], "key")) == ([], [])
     assert "audit.required=false" in progress.told(task)[0]

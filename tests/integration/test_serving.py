@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from deltalake import DeltaTable
+from mock_server import by_shared_words, serving
 from stage_versions import assert_stage_versions
 
 import thaw
@@ -297,3 +298,22 @@ def test_no_stage_of_a_refresh_changes_its_output_without_its_version(refreshed)
         "query_vectors.timestamp",
     ]
     assert_stage_versions(refreshed.out, file, "refresh", ignore=by_today)
+
+
+def test_a_refit_does_not_audit_again_a_judge_that_added_nothing(verb, tmp_path):
+    shop = Shop(tmp_path)
+    with serving(by_shared_words) as server:
+        settings = SETTINGS | {"runs": ["default"], "judge.url": server.url}
+        settings |= {"audit.first_pairs": 90, "train.epochs": 1}
+        verb("recommend", *shop.files("most", shop.log[50:], shop.items), settings=settings)
+        audit = shop.results.table("serving/validation/audit").set_index("judge")
+        assert audit.pairs["llm"] > 80 and not audit.adds["llm"]
+        assert len(shop.results.table("answers")) < 2 * 4 * 30, "only the audit has asked"
+        server.requests.clear()
+        assert (
+            "audit serving validation"
+            in verb("recommend", *shop.files("all", shop.log, shop.items)).ran
+        )
+        assert server.requests == []
+    assert shop.results.table("serving/validation/audit").set_index("judge").equals(audit)
+    assert shop.lists().user_id.nunique() >= 250

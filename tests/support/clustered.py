@@ -15,6 +15,7 @@ SMALL = (
     "profile=cpu",
     'runs=["default"]',
     "sample.max_queries=32",
+    "judge.dtype=float32",
     "audit.first_pairs=12",
     "audit.required=false",
     "train.epochs=4",

@@ -70,7 +70,7 @@ class Contract:
     def test_lift_prefers_the_item_that_fits_the_history(self, backend, tmp_path):
         pairwise_judge = PairwiseJudge(ResponseCache(str(tmp_path), Judge()), lambda: backend)
         query = JudgeQuery(HISTORY, [FITTING, UNRELATED], [(0, 1), (1, 0)])
-        (found,) = pairwise_judge.compare([query], [["Tent", "Lip Balm"]])
+        (found,) = pairwise_judge.compare([query])
         assert (found.signals[0] > 0).all()
         assert (found.signals[1] == -found.signals[0]).all()
 

@@ -72,7 +72,7 @@ def test_a_run_with_no_rival_is_not_called_a_winner(run, missing):
 
 @pytest.mark.parametrize(
     ("weight", "is_trusted", "words"),
-    [(0, False, "better than chance"), (0, True, "added nothing"), (0.1, True, "by -1.0 points")],
+    [(0, False, "better than chance"), (0, True, "does not use"), (0.1, True, "by -1.0 points")],
 )
 def test_the_report_says_what_the_llm_was_worth(weight, is_trusted, words):
     choice = Hyperparameters(epochs=1, preference_weight=weight)

@@ -31,11 +31,11 @@ class VLLMBackend(LocalBackend):
 
     def score_continuations(self, prompts: Sequence[Prompt]) -> list[Reply]:
         documents = [self.encode_document(prompt) for prompt in prompts]
-        sequences = [
-            [start + continuation for continuation in continuations]
+        groups = [
+            [start + end if end else [] for end in continuations]
             for start, continuations in documents
         ]
-        outputs = self._generate(sequences, SamplingParams(max_tokens=1, prompt_logprobs=0))
+        outputs = self._generate(groups, [_scoring_after(len(start)) for start, _ in documents])
 
         def value(output: Any, start: int) -> list[float]:
             scored = zip(output.prompt_token_ids, output.prompt_logprobs, strict=True)
@@ -58,21 +58,36 @@ class VLLMBackend(LocalBackend):
             Reply(
                 [value(output) if output else [] for output in group], _count_uncached_tokens(group)
             )
-            for group in self._generate(list(map(self.encode_chats, groups)), sampling)
+            for group in self._generate([*map(self.encode_chats, groups)], [sampling] * len(groups))
         ]
 
-    def _generate(self, groups: list[list[Tokens]], sampling: Any) -> list[list[Any]]:
-        """Return an output for each sequence, or None for one that is too long.
+    def _generate(self, groups: list[list[Tokens]], samplings: list[Any]) -> list[list[Any]]:
+        """Return an output for each sequence, or None for one that is empty or too long.
 
-        Overlong sequences are not sent, because one of them makes vLLM reject the whole call.
+        Those are not sent, because one of them makes vLLM reject the whole call.
         """
-        fitting = [tokens for group in groups for tokens in group if len(tokens) <= self.limit]
-        requests = [{"prompt_token_ids": tokens} for tokens in fitting]
-        outputs = iter(self.llm.generate(requests, sampling, use_tqdm=False))
-        return [
-            [next(outputs) if len(tokens) <= self.limit else None for tokens in group]
-            for group in groups
+
+        def fits(tokens: Tokens) -> bool:
+            return 0 < len(tokens) <= self.limit
+
+        sent = [
+            ({"prompt_token_ids": tokens}, sampling)
+            for group, sampling in zip(groups, samplings, strict=True)
+            for tokens in filter(fits, group)
         ]
+        requests, options = [request for request, _ in sent], [each for _, each in sent]
+        outputs = iter(self.llm.generate(requests, options, use_tqdm=False))
+        return [[next(outputs) if fits(tokens) else None for tokens in group] for group in groups]
+
+
+def _scoring_after(prefix_length: int) -> Any:
+    """Ask for the log-probabilities of a prompt's tokens after its prefix.
+
+    From 0.36 on, vLLM can take the prefix from its cache. Before, it reads the whole prompt.
+    """
+    cached = {"prompt_logprob_start": prefix_length - 1, "skip_reading_prefix_cache": False}
+    can_skip = "prompt_logprob_start" in SamplingParams.__struct_fields__
+    return SamplingParams(max_tokens=1, prompt_logprobs=0, **cached if can_skip else {})
 
 
 def _count_uncached_tokens(outputs: list[Any]) -> int:

@@ -63,6 +63,7 @@ def test_ray_gets_only_the_gpus_that_suit_torch_the_judge_and_the_profile(
 ):
     """Ray is always given the number of GPUs. Otherwise it would count a Mac's."""
     monkeypatch.setattr(machine, "_query_torch", lambda _: found)
+    monkeypatch.setattr(machine, "CPU_INFO", tmp_path / "none")
     settings = hub.pin_models(settings_from(values))
     assert (settings.profile, settings.judge.dtype) == (profile, dtype)
     assert given_to_ray(settings, tmp_path) == (len(visible.replace(",", "")), visible)
@@ -74,3 +75,21 @@ def test_the_users_choice_of_gpus_holds(nvidia_smi, monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-abc")
     monkeypatch.setattr(machine, "_query_torch", lambda _: [SMALL, A100])
     assert given_to_ray(settings_from({}), tmp_path) == (1, "GPU-abc")
+
+
+@pytest.mark.parametrize(
+    ("flags", "values", "dtype"),
+    [
+        ("avx2 avx512f avx512_bf16", {}, "bfloat16"),
+        ("avx2 avx512f", {}, "float32"),
+        ("avx512_bf16", {"resources.ray_address": "http://127.0.0.1:8265"}, "float32"),
+        ("avx512_bf16", {"judge.url": "http://127.0.0.1:8000/v1"}, "float32"),
+    ],
+)
+def test_a_judge_uses_bfloat16_only_on_this_machines_cpu_and_if_that_has_it(
+    monkeypatch, tmp_path, flags, values, dtype
+):
+    (tmp_path / "cpuinfo").write_text(f"flags\t\t: {flags}\n")
+    monkeypatch.setattr(machine, "CPU_INFO", tmp_path / "cpuinfo")
+    settings = settings_from(values | {"resources.use_gpus": False})
+    assert hub.pin_models(settings).judge.dtype == dtype

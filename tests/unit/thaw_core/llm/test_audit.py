@@ -12,7 +12,7 @@ from thaw_core.store.catalog import read_catalog
 CHOICE = Judge(asking="choice")
 
 
-def run_audit(llm, text, users=None):
+def run_audit(llm, text, users=None, model=None):
     verdicts = [
         Verdicts(
             np.array([[gap]]), [CachedResponse(9 + gap, 0, 1, 1), CachedResponse(9 - gap, 0, 1, 1)]
@@ -20,7 +20,7 @@ def run_audit(llm, text, users=None):
         for gap in llm
     ]
     users = users or [f"u{n}" for n in range(len(llm))]
-    pairs = AuditPairs(users, np.ones(len(llm), bool), text)
+    pairs = AuditPairs(users, np.ones(len(llm), bool), text, model)
     results = [
         JudgeResult("llm", CHOICE, verdicts, {}),
         JudgeResult("few", CHOICE, verdicts[:20], {}),
@@ -39,6 +39,18 @@ def test_a_blend_of_two_independent_judges_beats_each():
     assert 0.04 < blend["gain_low"] < blend["gain"] < blend["gain_high"]
     assert (rows["llm"]["first_share"], rows["few"]["pairs"]) == (1, 20)
     assert rows["llm"]["beats_chance"] and not rows["words-max"]["beats_chance"]
+
+
+def test_a_good_judge_adds_only_what_the_model_does_not_know():
+    known, unknown, noise = np.random.default_rng(0).normal([[0.8], [0.8], [0]], size=(3, 2000))
+    text = np.zeros((2000, 4))
+    echo, other = (run_audit(llm, text, model=known) for llm in (known + noise / 2, unknown))
+    assert echo["default-no-llm"]["accuracy"] == (known > 0).mean()
+    assert echo["llm"]["beats_chance"] and not echo["llm"]["adds"]
+    assert echo["llm"]["added"] == pytest.approx(0, abs=0.01)
+    # Two independent signals of 0.8 deviations are right in 87.1% of the pairs, and one in 78.8%.
+    assert other["llm"]["adds"] and other["llm"]["added"] == pytest.approx(0.083, abs=0.02)
+    assert run_audit(unknown, text)["llm"]["added"] is None
 
 
 def test_a_blend_is_judged_on_users_that_it_was_not_fitted_on():

@@ -85,33 +85,27 @@ def test_a_long_history_loses_its_oldest_titles_and_both_candidates_stay():
         PromptBuilder(Judge(), WordBackend(64)).choice_messages(question)
 
 
-def test_lift_is_measured_from_the_empty_list_and_from_the_median_typical_one(tmp_path):
-    typical_histories = [["stove"], ["stove"], ["pegs"]]
-    (found,) = make_judge(tmp_path, WordBackend()).compare(
-        [query("tent", "tent pegs", "stove")], typical_histories
-    )
-    gain = math.exp(-1) - math.exp(-5)
-    assert found.signals[0] == pytest.approx([4 / LIFT_TEMPERATURE, gain, 2 * gain])
+def test_lift_is_measured_from_the_empty_list(tmp_path):
+    (found,) = make_judge(tmp_path, WordBackend()).compare([query("tent", "tent pegs", "stove")])
+    assert found.signals[0] == pytest.approx([4 / LIFT_TEMPERATURE, math.exp(-1) - math.exp(-5)])
 
 
 def test_both_orders_cancel_a_liking_for_one_letter(tmp_path):
     pairwise = make_judge(tmp_path, WordBackend(), asking="choice")
-    (found,) = pairwise.compare([query("tent", "plain", "good", "other")], [])
+    (found,) = pairwise.compare([query("tent", "plain", "good", "other")])
     assert found.log_odds.tolist() == [-1, 0]
 
 
 def test_only_what_is_missing_is_asked_and_the_model_loads_only_for_that(tmp_path):
     backend, few = WordBackend(), [query("tent", "tent pegs", "stove")]
-    first = make_judge(tmp_path, backend).compare(few * 2, [])
+    first = make_judge(tmp_path, backend).compare(few * 2)
     assert len(backend.asked) == 2 + 2
     cache.commit(str(tmp_path))  # as the next start does for a process that was killed
     cache.commit(str(tmp_path))
     assert len(tables.read(latest(tmp_path))) == 4
-    again = make_judge(tmp_path, None, engine="vllm", vllm_options={"max_num_seqs": 4}).compare(
-        few, []
-    )
+    again = make_judge(tmp_path, None, engine="vllm", vllm_options={"max_num_seqs": 4}).compare(few)
     assert again[0].signals.tolist() == first[0].signals.tolist()
-    make_judge(tmp_path, backend).compare([query("tent", "stove", "lamp")], [])
+    make_judge(tmp_path, backend).compare([query("tent", "stove", "lamp")])
     assert [continuation for _, continuation in backend.asked[4:]] == [" lamp", " lamp"]
 
 
@@ -133,7 +127,7 @@ def test_another_model_or_prompt_shares_no_answer(change):
 
 def test_no_answer_is_not_stored_and_spoils_only_its_own_pair(tmp_path):
     pairwise = make_judge(tmp_path, WordBackend())
-    (found,) = pairwise.compare([query("tent", "tent", "bad", "stove")], [])
+    (found,) = pairwise.compare([query("tent", "tent", "bad", "stove")])
     assert [math.isnan(odds) for odds in found.log_odds] == [True, False]
     cache.commit(str(tmp_path), pairwise.written)
     assert len(tables.read(latest(tmp_path))) == 4

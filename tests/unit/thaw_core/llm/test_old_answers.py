@@ -55,6 +55,6 @@ def test_old_letter_odds_are_kept_only_if_the_model_repeats_some(tmp_path, old, 
             pairwise_judge = PairwiseJudge(
                 ResponseCache(stored.path, judge), lambda: start_backend(judge, Resources())
             )
-            found = pairwise_judge.compare(QUERIES, [])
+            found = pairwise_judge.compare(QUERIES)
             assert {answer.value for each in found for answer in each.answers} == {2}
             assert len(server.requests) == expected

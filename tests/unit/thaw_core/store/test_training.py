@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from making import outputs_of
+from making import outputs_of, stored
 from safetensors.numpy import load_file
 from toy import training_task
 
 from thaw_core.models.metadata import Hyperparameters
 from thaw_core.store.metadata import read_metadata
-from thaw_core.store.training import _plain_trainings, read_config, train_and_save
+from thaw_core.store.training import read_config, train_and_save
 from thaw_core.training.distributed import DistributedContext
 from thaw_core.training.trainer import Trainer
 
@@ -49,23 +49,38 @@ def test_a_choice_in_the_params_reaches_the_model(split, tmp_path):
     assert read_config(task).choice == choice
 
 
-def test_default_does_not_repeat_the_training_of_default_no_llm(split, tmp_path, monkeypatch):
-    trained, train_epoch = [], Trainer._train_epoch
+@pytest.mark.parametrize(
+    ("adds", "weights", "trained", "tried"),
+    [
+        (False, [0, 0.1], [], [0]),
+        (False, [0.1], [], [0]),
+        (True, [0], [], [0]),
+        (True, [0, 0.1], [0.1], [0, 0.1]),
+        (True, [0.1], [0.1], [0.1]),
+    ],
+)
+def test_default_trains_only_what_default_no_llm_has_not_and_the_audit_allows(
+    split, tmp_path, monkeypatch, adds, weights, trained, tried
+):
+    plain = training_task(tmp_path / "plain", split, "default-no-llm", epochs=1)
+    _, plain_weights = train(plain)
+    seen, train_epoch = [], Trainer._train_epoch
 
     def recording(self, epoch):
-        trained.append(self.preference_weight)
+        seen.append(self.preference_weight)
         return train_epoch(self, epoch)
 
-    def fit(folder, run, **settings):
-        trained.clear()
-        return train(training_task(tmp_path / folder, split, run, epochs=1, **settings))
-
     monkeypatch.setattr(Trainer, "_train_epoch", recording)
-    _plain_trainings.cache_clear()
-    alone = fit("a", "default", preference_weights=[0])
-    fit("b", "default-no-llm", seed=1)
-    assert trained == [0]
-    fit("c", "default-no-llm")
-    shared = fit("d", "default", preference_weights=[0])
-    assert (trained, shared[0]) == ([], alone[0])
-    np.testing.assert_equal(shared[1], alone[1])
+    audit = stored(tmp_path / "audit", {"judge": ["llm"], "beats_chance": [True], "adds": [adds]})
+    inputs = split | {"audit": audit, "plain": plain.outputs.model}
+    inputs |= {"plain_epochs": plain.outputs.epochs}
+    task = training_task(tmp_path, inputs, "default", epochs=1, preference_weights=weights)
+    metadata, found = train(task)
+    assert (seen, [trial.preference_weight for trial in metadata.trials]) == (trained, tried)
+    assert metadata.choice == max(metadata.trials, key=lambda trial: trial.validation_ndcg)
+    rows = task.outputs.epochs.read().to_pylist()
+    assert [(row["run"], row["preference_weight"]) for row in rows] == [
+        ("default", weight) for weight in tried
+    ]
+    is_plain = all(np.array_equal(found[name], plain_weights[name]) for name in found)
+    assert is_plain == (metadata.choice.preference_weight == 0)
