@@ -28,10 +28,10 @@ COLOURS = "red blue green black white grey pink yellow brown purple"
 START, DAY, DAYS = 1_700_000_000, 86400, 360
 
 
-def generate(folder: Path, items: int) -> None:
+def generate(folder: Path, items: int, users: int, events: int) -> None:
     import pandas as pd
 
-    rng, users, events = np.random.default_rng(0), items // 5, items * 5
+    rng = np.random.default_rng(0)
     kinds = [f"{style} {thing}" for style, thing in product(STYLES.split(), THINGS.split())]
     titles = [
         f"{kind}, {colour}, {size}"
@@ -113,7 +113,7 @@ def main() -> None:
     folder, out = given.folder, given.folder / "out"
     if not folder.exists():
         folder.mkdir()
-        generate(folder, given.items)
+        generate(folder, given.items, given.items // 5, given.items * 5)
     footprint = [
         sys.executable,
         Path(__file__).with_name("footprint.py"),

@@ -1,10 +1,11 @@
 """Seconds of training until thaw's `sasrec-id` has the warm recall@50 of RecTools' SASRec.
 
-python benchmarks/training.py INTERACTIONS ITEMS [--validation] [--peer SETTINGS_JSON]
+python benchmarks/training.py INTERACTIONS ITEMS [--validation | --whole-job] [--peer SETTINGS_JSON]
 
 Both train on one core, on the same events, and thaw's ranker scores both on the same queries.
 Only epochs are timed, in CPU seconds.
 Choose settings with --validation, which never reads a test event.
+With --whole-job each goes from the files to test recall instead, on all cores, by the clock.
 """
 
 import argparse
@@ -89,6 +90,26 @@ def peer_python() -> Path:
     return folder / "bin/python"
 
 
+def run_peer(script: str, *arguments: object) -> float:
+    """Run a script of `peers`, and return its seconds."""
+    command, started = [peer_python(), HERE / "peers" / script, *arguments], time.perf_counter()
+    # The allocator's settings that thaw gives its own workers.
+    tuned = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+    subprocess.run(command, check=True, env=os.environ | tuned | {"PYTHONWARNINGS": "ignore"})
+    return time.perf_counter() - started
+
+
+def compare_whole_jobs(interactions: str, items: str, settings: dict) -> None:
+    theirs = run_peer("rectools_job.py", interactions, json.dumps(settings))
+    with TemporaryDirectory() as temp:
+        files = ["--interactions", interactions, "--items", items, "--out", f"{temp}/out"]
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "thaw", "backtest", *files, "--set", 'runs=["sasrec-id"]']
+        subprocess.run(command, check=True)
+        ours = time.perf_counter() - started
+    print(f"RecTools {theirs:.0f} s, thaw {ours:.0f} s: {theirs / ours:.2f} times as fast")
+
+
 def peer_curve(split: dict[str, Snapshot], evaluator: Evaluator, settings: dict) -> list[Point]:
     sequences = tables.read(split["sequences"]).to_pandas()
     sequences["age"] = [ages[0] for ages in sequences["ages"]]
@@ -106,11 +127,7 @@ def peer_curve(split: dict[str, Snapshot], evaluator: Evaluator, settings: dict)
             histories=padded,
             catalog_size=len(evaluator.catalog),
         )
-        script = HERE / "peers/rectools_sasrec.py"
-        command = [peer_python(), script, Path(temp, "data.npz"), temp, json.dumps(settings)]
-        # The allocator's settings that thaw gives its own workers.
-        tuned = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
-        subprocess.run(command, check=True, env=os.environ | tuned | {"PYTHONWARNINGS": "ignore"})
+        run_peer("rectools_sasrec.py", Path(temp, "data.npz"), temp, json.dumps(settings))
         return [
             (
                 float(at["seconds"]),
@@ -142,7 +159,11 @@ def main() -> None:
     parser.add_argument("items")
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--peer", type=json.loads, default={})
+    parser.add_argument("--whole-job", action="store_true")
     given = parser.parse_args()
+    if given.whole_job:
+        compare_whole_jobs(given.interactions, given.items, PEER | given.peer)
+        return
     out, settings = HERE / ".work/training", {"runs": ["sasrec-id"]}
     thaw.backtest(given.interactions, given.items, out, until="split", settings=settings)
     folder = "validation/" * given.validation

@@ -18,50 +18,32 @@ from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 
 
-class EpochRecorder(Callback):
-    """Saves the training time and the vectors after each epoch."""
-
-    def __init__(self, data, folder: Path) -> None:
-        self.data, self.folder, self.seconds = data, folder, 0.0
-
-    def __deepcopy__(self, memo):  # RecTools copies its trainer
-        return self
-
-    def on_train_epoch_start(self, trainer, module) -> None:
-        self.started = time.process_time()
-
-    @torch.no_grad()
-    def on_train_epoch_end(self, trainer, module) -> None:
-        self.seconds += time.process_time() - self.started
-        network, size = module.torch_model.eval(), int(self.data["catalog_size"])
-        length = module.data_preparator.session_max_len
-        # Row 0 is padding. RecTools leaves items that it never saw out of a history.
-        row_of = np.zeros(size + 1, int)
-        known = np.array(module.item_external_ids[1:], int)
-        row_of[known] = np.arange(1, len(known) + 1)
-        histories = row_of[self.data["histories"]]
-        order = np.argsort(histories > 0, axis=1, kind="stable")
-        histories = torch.from_numpy(np.take_along_axis(histories, order, axis=1)[:, -length:])
-        items = network.item_model.get_all_embeddings()
-        queries = [
-            network.encode_sessions({"x": batch}, items)[:, -1] for batch in histories.split(1024)
-        ]
-        np.savez(
-            self.folder / f"{trainer.current_epoch + 1:03}.npz",
-            seconds=self.seconds,
-            items=items.numpy()[row_of[:size]],
-            is_known=row_of[:size] > 0,
-            queries=torch.cat(queries).numpy(),
-        )
-        network.train()
+@torch.no_grad()
+def encode(module, histories: np.ndarray, size: int) -> dict[str, np.ndarray]:
+    """The vectors of `size` items, and of histories that are padded on the left with -1."""
+    network, length = module.torch_model.eval(), module.data_preparator.session_max_len
+    # Row 0 is padding. RecTools leaves items that it never saw out of a history.
+    row_of = np.zeros(size + 1, int)
+    known = np.array(module.item_external_ids[1:], int)
+    row_of[known] = np.arange(1, len(known) + 1)
+    rows = row_of[histories]
+    order = np.argsort(rows > 0, axis=1, kind="stable")
+    rows = torch.from_numpy(np.take_along_axis(rows, order, axis=1)[:, -length:])
+    items = network.item_model.get_all_embeddings()
+    queries = [network.encode_sessions({"x": batch}, items)[:, -1] for batch in rows.split(1024)]
+    network.train()
+    return {
+        "items": items.numpy()[row_of[:size]],
+        "is_known": row_of[:size] > 0,
+        "queries": torch.cat(queries).numpy(),
+    }
 
 
-def main(path: str, folder: str, given: str) -> None:
-    seed_everything(0, verbose=False)
-    torch.set_num_threads(1)
-    data, settings = dict(np.load(path)), json.loads(given)
+def fit(users: np.ndarray, items: np.ndarray, settings: dict, callback: Callback) -> SASRecModel:
+    """Fit on events that are in order of time within each user."""
+    settings = dict(settings)
     epochs, precision = settings.pop("epochs"), settings.pop("precision", "32-true")
-    events = pd.DataFrame({"user_id": data["users"], "item_id": data["items"], "weight": 1.0})
+    events = pd.DataFrame({"user_id": users, "item_id": items, "weight": 1.0})
     events["datetime"] = pd.to_datetime(np.arange(len(events)), unit="s")
 
     def trainer() -> Trainer:
@@ -69,14 +51,41 @@ def main(path: str, folder: str, given: str) -> None:
             max_epochs=epochs,
             accelerator="cpu",
             precision=precision,
-            callbacks=[EpochRecorder(data, Path(folder))],
+            callbacks=[callback],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
         )
 
-    SASRecModel(get_trainer_func=trainer, **settings).fit(Dataset.construct(events))
+    seed_everything(0, verbose=False)
+    return SASRecModel(get_trainer_func=trainer, **settings).fit(Dataset.construct(events))
+
+
+class SharedCallback(Callback):
+    def __deepcopy__(self, memo):  # RecTools copies its trainer
+        return self
+
+
+class EpochRecorder(SharedCallback):
+    """Saves the training time and the vectors after each epoch."""
+
+    def __init__(self, data, folder: Path) -> None:
+        self.data, self.folder, self.seconds = data, folder, 0.0
+
+    def on_train_epoch_start(self, trainer, module) -> None:
+        self.started = time.process_time()
+
+    def on_train_epoch_end(self, trainer, module) -> None:
+        self.seconds += time.process_time() - self.started
+        vectors = encode(module, self.data["histories"], int(self.data["catalog_size"]))
+        np.savez(self.folder / f"{trainer.current_epoch + 1:03}", seconds=self.seconds, **vectors)
+
+
+def main(path: str, folder: str, given: str) -> None:
+    torch.set_num_threads(1)
+    data = dict(np.load(path))
+    fit(data["users"], data["items"], json.loads(given), EpochRecorder(data, Path(folder)))
 
 
 if __name__ == "__main__":
