@@ -1,9 +1,15 @@
-"""The transformers backend's speed against a plain loop, with eight candidates for each history.
+"""The transformers backend's speed against a plain loop, and against llama.cpp.
 
-python benchmarks/judge.py ITEMS.jsonl[.gz] [HISTORIES]
+python benchmarks/judge.py ITEMS.jsonl[.gz] [--gguf FILE]...
+
+The prompts have the shape of the `cpu` profile's. Each --gguf is the same model in llama.cpp's
+format, for `llama-bench` on the PATH. That times prompt processing alone: unlike thaw, it does not
+compute the probabilities of the candidates' tokens.
 """
 
-import sys
+import argparse
+import json
+import subprocess
 import time
 from itertools import combinations
 
@@ -13,93 +19,77 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from thaw.runtime import hub
-from thaw_core.hardware.kernels import use_onednn
 from thaw_core.llm.backends.base import start_backend
 from thaw_core.llm.prompts import PromptBuilder, Question
-from thaw_core.settings import Judge, Resources
+from thaw_core.settings import Judge, Resources, Sample
 
-HISTORY, CANDIDATES = 5, 8
+QUERIES, SHAPE = 48, Sample()
 
 
 @torch.inference_mode()
-def plain_loop(model, backend, prompt):
+def plain_loop(model, documents):
     """Run one pass for each candidate. Return their log-likelihoods, and the tokens read."""
-    start, continuations = backend.encode_document(prompt)
-    scores = []
-    for continuation in continuations:
-        logits = model(torch.tensor([start + continuation]), use_cache=False).logits[
-            0, len(start) - 1 :
-        ]
-        scores.append(float(logits.log_softmax(-1)[range(len(continuation)), continuation].sum()))
-    return scores, sum(len(start) + len(continuation) for continuation in continuations)
+    scores, tokens = [], 0
+    for start, continuations in documents:
+        for end in continuations:
+            logits = model(torch.tensor([start + end[:-1]]), logits_to_keep=len(end)).logits[0]
+            scores.append(float(logits.log_softmax(-1)[range(len(end)), end].sum()))
+            tokens += len(start) + len(end) - 1
+    return np.reshape(scores, (len(documents), -1)), tokens
 
 
-def packed(backend, prompt):
-    """Score all the candidates in thaw's packed pass. Return the same as `plain_loop`."""
-    (reply,) = backend.score_continuations([prompt])
-    return [sum(values) for values in reply.values], reply.tokens
+def packed(backend, prompts):
+    """Score the candidates in thaw's prefix trees. Return the same as `plain_loop`."""
+    replies = backend.score_continuations(prompts)
+    scores = [[sum(values) for values in reply.values] for reply in replies]
+    return np.array(scores), sum(reply.tokens for reply in replies)
 
 
-@torch.inference_mode()
-def peak_flops():
-    """Measure the best float32 FLOP/s that any kernel here reaches on large matrices."""
-    values, layer, fastest = torch.randn(2048, 2048), torch.nn.Linear(2048, 2048, False), np.inf
-    for product in (layer, use_onednn(torch.nn.Sequential(layer))):
-        for _ in range(8):
-            start = time.perf_counter()
-            product(values)
-            fastest = min(fastest, time.perf_counter() - start)
-    return 2 * len(values) ** 3 / fastest
+def llama_cpp(gguf: str, tokens: int) -> float:
+    """Tokens a second, on prompts of this length."""
+    options = ["-m", gguf, "-p", tokens, "-n", 0, "-t", torch.get_num_threads(), "-o", "json"]
+    (result,) = json.loads(subprocess.check_output(["llama-bench", *map(str, options)]))
+    return result["avg_ts"]
 
 
-def main(items, count=24):
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("items")
+    parser.add_argument("--gguf", action="append", default=[])
+    given = parser.parse_args()
     hub.require(Judge(), print)
-    judge = hub.pinned(Judge(engine="transformers", dtype="float32"))
-    backend = start_backend(judge, Resources())
-    prompt_builder, titles = (
-        PromptBuilder(judge, backend),
-        pd.read_json(items, lines=True).title.dropna(),
-    )
-    drawn = np.random.default_rng(0).choice(titles, (int(count), HISTORY + CANDIDATES)).tolist()
-    questions = [Question(row[:HISTORY], [(title,) for title in row[HISTORY:]]) for row in drawn]
-
-    def load():
-        return AutoModelForCausalLM.from_pretrained(judge.model, dtype=torch.float32)
-
-    plain, faster = load(), use_onednn(load())
-    variants = {
-        "plain loop": lambda prompt: plain_loop(plain, backend, prompt),
-        "plain loop on thaw's kernels": lambda prompt: plain_loop(faster, backend, prompt),
-        "thaw": lambda prompt: packed(backend, prompt),
+    judge = hub.pinned(Judge(engine="transformers"), Resources(use_gpus=False))
+    backends = {
+        dtype: start_backend(judge.model_copy(update={"dtype": dtype}), Resources())
+        for dtype in dict.fromkeys(["float32", judge.dtype])
     }
-    for variant in variants.values():
-        variant(prompt_builder.lift_prompt(questions[0]))
-    rows, orders = [], {name: [] for name in variants}
-    for question in questions:  # interleaved, so that background load slows all variants alike
-        baselines, _ = packed(backend, prompt_builder.lift_prompt(Question([], question.options)))
-        for name, variant in variants.items():
-            start = time.perf_counter()
-            scores, tokens = variant(prompt_builder.lift_prompt(question))
-            rows.append((name, time.perf_counter() - start, tokens))
-            orders[name] += [a > b for a, b in combinations(np.subtract(scores, baselines), 2)]
-
-    totals = (
-        pd.DataFrame(rows, columns=["variant", "seconds", "tokens"])
-        .groupby("variant", sort=False)
-        .sum()
-    )
-    limit = peak_flops()
-    most_tokens = limit / (2 * plain.num_parameters())
-    print(f"{judge.model}, float32, {torch.get_num_threads()} threads, {len(questions)} histories")
-    print(f"matrix products: {limit / 1e9:.0f} GFLOP/s, or at most {most_tokens:,.0f} tokens/s")
-    for name, (seconds, tokens) in totals.iterrows():
-        print(
-            f"{name}: {CANDIDATES * len(questions) / seconds:.1f} candidates/s "
-            f"({totals.seconds['plain loop'] / seconds:.1f} times), "
-            f"{tokens / seconds:,.0f} tokens/s, {tokens / seconds / most_tokens:.0%} of the limit, "
-            f"same order in {np.mean(np.equal(orders[name], orders['plain loop'])):.1%} of pairs"
-        )
+    exact, titles = backends["float32"], pd.read_json(given.items, lines=True).title.dropna()
+    drawn = np.random.default_rng(0).choice(titles, (QUERIES, SHAPE.history + SHAPE.candidates))
+    options = [[(title,) for title in row] for row in drawn[:, SHAPE.history :].tolist()]
+    builder = PromptBuilder(judge, exact)
+    prompts = [
+        *map(builder.lift_prompt, map(Question, drawn[:, : SHAPE.history].tolist(), options))
+    ]
+    empty = [builder.lift_prompt(Question([], each)) for each in options]
+    baselines = {dtype: packed(backend, empty)[0] for dtype, backend in backends.items()}
+    plain = AutoModelForCausalLM.from_pretrained(judge.model, dtype=torch.float32)
+    documents = [*map(exact.encode_document, prompts)]
+    variants = {("plain loop", "float32"): lambda: plain_loop(plain, documents)}
+    variants |= {("thaw", name): lambda b=b: packed(b, prompts) for name, b in backends.items()}
+    print(f"{judge.model}, {torch.get_num_threads()} threads")
+    print("way | candidates/s | tokens/s | pairs in the plain loop's order")
+    orders, candidates = [], QUERIES * SHAPE.candidates
+    for (name, dtype), variant in variants.items():
+        started = time.perf_counter()
+        scores, tokens = variant()
+        seconds, lifts = time.perf_counter() - started, scores - baselines[dtype]
+        orders.append([a > b for a, b in combinations(lifts.T, 2)])
+        speeds = f"{candidates / seconds:.1f} | {tokens / seconds:,.0f}"
+        print(f"{name}, {dtype} | {speeds} | {np.equal(orders[-1], orders[0]).mean():.1%}")
+    for gguf in given.gguf:  # as if it too read each history once
+        speed = llama_cpp(gguf, tokens // QUERIES)
+        print(f"llama.cpp, {gguf} | {speed * candidates / tokens:.1f} | {speed:,.0f} |")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
