@@ -49,7 +49,7 @@ def written(folder, rows, name="votes.jsonl"):
     ("name", "content"),
     [
         ("a.jsonl", LINES.encode()),
-        ("a.jsonl.gz", gzip.compress(LINES.encode())),
+        ("a.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)),
         ("a.json", ("\ufeff" + LINES.replace("\n", "\r\n\r\n").replace('"8"', "8")).encode()),
         ("a.jsonl", LINES.replace('"choice": "8"', '"Choice": 8.0').encode()),
         ("a.csv", CSV.encode()),
@@ -76,7 +76,7 @@ def test_any_way_of_saving_gives_the_same_judgments(judge, tmp_path, name, conte
         ("a.jsonl", json.dumps(ROWS).encode(), "one JSON array"),
         ("a.jsonl", LINES.replace("choice", "pick").encode(), "no choice column"),
         ("a.jsonl", LINES.replace("8", "9").encode(), "not in the catalog"),
-        ("a.jsonl.gz", gzip.compress(LINES.encode())[:-12], "cannot be read"),
+        ("a.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)[:-12], "cannot be read"),
         ("a.csv", CSV.encode("utf-16"), "not UTF-8"),
         ("a.csv", CSV.replace("query", "item").encode(), "no query column"),
         ("a.xlsx", b"PK", "format .* is unknown"),

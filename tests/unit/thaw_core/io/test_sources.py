@@ -26,7 +26,7 @@ def described(tmp_path, name, content, **settings):
     ("name", "content", "cause"),
     [
         ("log.csv", b"", "is empty"),
-        ("log.csv.gz", gzip.compress(b"\n"), "is empty"),
+        ("log.csv.gz", gzip.compress(b"\n", mtime=0), "is empty"),
         ("log.csv.gz", b"not gzip at all", "cannot be read"),
         ("log.csv", "user_id,item_id,timestamp".encode("utf-16"), "save it as UTF-8"),
         ("log.csv", b"user_id,timestamp\nu,1", "no item_id column .*ingest.columns.item_id"),

@@ -294,7 +294,7 @@ def test_a_large_catalog_is_validated_on_a_sample_and_the_true_items(monkeypatch
     assert asked == sorted({*range(20), *validation.targets.values})
 
 
-@pytest.mark.parametrize(("run", "is_fitted"), [("default-no-llm", False), ("default", True)])
-def test_a_fit_for_serving_fits_the_blend_only_to_compare_preference_weights(run, is_fitted):
-    config = replace(toy_config(run, epochs=1), fits_blend=False)
-    assert (ModelSelection(toy_data(run), config).fit().choice.blend != PRIOR) == is_fitted
+@pytest.mark.parametrize("fits_blend", [False, True])
+def test_a_fit_for_serving_keeps_the_prior_blend(fits_blend):
+    config = replace(toy_config("default", epochs=1), fits_blend=fits_blend)
+    assert (ModelSelection(toy_data("default"), config).fit().choice.blend != PRIOR) == fits_blend
