@@ -19,7 +19,7 @@ demo: $(READY)
 	$(BIN)/thaw demo
 
 test: $(READY)
-	$(BIN)/pytest -m 'not slow and not cluster'
+	$(BIN)/pytest -m 'not slow and not cluster' --numprocesses 2 --dist loadfile
 
 test-unit: $(READY)
 	$(BIN)/pytest tests/unit --numprocesses auto --maxprocesses 4

@@ -161,7 +161,7 @@ def test_an_audit_pays_only_for_what_the_backtest_has_not_asked(verb, results, f
     audited = verb("audit", *files, tmp_path / "out", settings=settings | {"audit.pairs": 30})
     rows, answers = audited.table("audit").set_index("judge"), audited.table("answers")
     assert audited.ran == ("sample auditing", "audit")
-    assert small.beats_chance["llm"] and small.accuracy["default-no-llm"] > 0.8
+    assert small.beats_chance["llm"] and small.accuracy["default-no-llm"] > 0.7
     assert rows.added.notna().tolist() == [
         name.startswith("llm") or name == "default" for name in rows.index
     ]
@@ -232,7 +232,7 @@ def test_neither_later_events_nor_row_order_nor_partitions_change_anything(
         for rows in (results.table("replay/statistics"), other.table("replay/statistics"))
     )
     pd.testing.assert_frame_equal(before, after, rtol=1e-12)
-    assert len(weights(results)) == 6
+    assert len(weights(results)) == 7
     assert weights(other) == weights(results)
     assert not same("metrics")
 

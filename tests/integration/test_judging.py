@@ -175,4 +175,4 @@ def test_an_actors_complaint_about_a_setting_reaches_the_user(
     (tmp_path / "config.json").write_text('{"model_type": "t5"}')
     judge = {"model": str(tmp_path), "engine": "transformers", "dtype": "float32"}
     with pytest.raises(InputError, match=r"^\S+ is not a causal language model"):
-        stage(JudgeTask, {"judge": judge, "required": True}, inputs)
+        stage(JudgeTask, {"judge": judge, "required": True, "must_add": False}, inputs)

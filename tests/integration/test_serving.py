@@ -293,7 +293,9 @@ def test_no_stage_of_a_refresh_changes_its_output_without_its_version(refreshed)
     file = Path(__file__).with_name("refresh_outputs.json")
     by_today = [
         "items.launched_at",
+        "items.attributes",
         "catalog.launched_at",
+        "catalog.attributes",
         "moments.timestamp",
         "query_vectors.timestamp",
     ]

@@ -77,5 +77,5 @@ def test_a_judge_that_does_not_fit_says_what_to_change(tmp_path, monkeypatch):
     replica = replicas._Replica(str(tmp_path), Judge(), start)
     with pytest.raises(InputError, match=r"does not fit.*smaller model"):
         replica(
-            (1, lambda pairwise_judge, titles: pairwise_judge.score_baselines(titles, []), ["Tent"])
+            (1, lambda pairwise_judge, titles: pairwise_judge.score_baselines(titles), ["Tent"])
         )
