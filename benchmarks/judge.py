@@ -23,7 +23,7 @@ from thaw_core.llm.backends.base import start_backend
 from thaw_core.llm.prompts import PromptBuilder, Question
 from thaw_core.settings import Judge, Resources, Sample
 
-QUERIES, SHAPE = 48, Sample()
+QUERIES, SHAPE = 32, Sample()
 
 
 @torch.inference_mode()

@@ -44,10 +44,13 @@ def commands(case: str, files: list[str], folder: Path) -> dict[str, list[str]]:
         generate(folder, items=10_000, users=200_000, events=20_000_000)
         items = folder / "items.parquet"
         size, fit = "20 million events", ['--set=runs=["text-history"]']
-    past = ["--interactions", f"{folder}/past.parquet", "--items", str(items)]
+    past, night = (
+        ["--interactions", f"{folder}/{name}.parquet", "--items", str(items)]
+        for name in ("past", "night")
+    )
     return {
         f"recommend, {size}": ["recommend", *past, *fit],
-        f"refresh, {size}": ["refresh", "--interactions", f"{folder}/night.parquet"],
+        f"refresh, {size}": ["refresh", *night],
     }
 
 

@@ -32,6 +32,7 @@ WORKER_VARIABLES = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "OMP_WAIT_POLICY": "PASSIVE",  # Spark works meanwhile, and a spinning thread would starve it
+    "GOMP_SPINCOUNT": "10000",  # but to sleep between two operators costs a quarter of an epoch
     # glibc otherwise hands each large tensor back to the kernel, and NeuMF then spends most
     # of a step on page faults.
     "MALLOC_ARENA_MAX": "1",

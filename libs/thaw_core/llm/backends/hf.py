@@ -1,6 +1,8 @@
 """The transformers backend. A forward pass scores a batch of prefix trees."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +12,18 @@ from transformers import AutoModelForCausalLM
 
 from thaw_core.errors import InputError
 from thaw_core.hardware.kernels import use_onednn
+from thaw_core.hardware.threads import map_batches
 from thaw_core.llm.backends.base import Prompt, Reply
 from thaw_core.llm.backends.packing import PrefixTree, batches, pack
 from thaw_core.llm.backends.tokens import LocalBackend, Tokens
 from thaw_core.settings import Judge
 
-TOKENS_PER_PASS = {"cpu": 512, "cuda": 4096}
-"""More would not fit a CPU's cache, or, as logits, a small GPU."""
+TOKENS_PER_PASS = {"cpu": 320, "cuda": 4096}
+"""A CPU gains nothing from more, and the logits of more would not fit a small GPU."""
 _PAD_MULTIPLE = 8
 """Passes are padded to a multiple of this, because kernels are compiled for each new shape."""
+_KEPT_PLACES = ContextVar[tuple[Tensor, ...]]("kept places")
+"""The trees and tokens whose logits this thread's pass needs."""
 
 
 class _Request(NamedTuple):
@@ -48,6 +53,10 @@ class TransformersBackend(LocalBackend):
                 f"{judge.model} is not a causal language model: set judge.model to one."
             ) from error
         self.model: Any = model.to("cuda").eval() if gpus else use_onednn(model.eval())
+        # A hook, since `logits_to_keep` would keep the same places of every tree.
+        self.model.get_output_embeddings().register_forward_pre_hook(
+            lambda _, inputs: inputs[0][_KEPT_PLACES.get()][None]
+        )
         config = model.config.get_text_config()
         # The custom mask replaces the sliding window, so a prompt must fit inside the window.
         limits = ("max_position_embeddings", "sliding_window")
@@ -82,23 +91,33 @@ class TransformersBackend(LocalBackend):
         requests = {number: request for number, request in enumerate(flat) if request}
         trees = pack({number: request.sequence for number, request in requests.items()})
         values, tokens = [list[float]() for _ in flat], np.zeros(len(flat), int)
-        for batch in batches(trees, TOKENS_PER_PASS[self.model.device.type]):
-            places, targets, owners = [], [], []
-            for row, tree in enumerate(batch):
-                read = 0
-                for number, path in tree.paths.items():
-                    tokens[number], read = max(0, path[-1] + 1 - read), max(read, path[-1] + 1)
-                    for position, target in requests[number].wanted:
-                        places.append((row, path[position]))
-                        targets.append(target)
-                        owners.append(number)
-            distinct, which = np.unique(places, axis=0, return_inverse=True)
-            found = self._log_probabilities(batch, distinct.tolist())[which.tolist(), targets]
-            for number, value in zip(owners, found.tolist(), strict=True):
+        device = self.model.device.type
+        passes = batches(trees, TOKENS_PER_PASS[device])
+        for answers in map_batches(partial(self._answer, requests), passes, device):
+            for number, value in answers:
                 values[number].append(value)
+        for tree in trees:
+            read = 0
+            for number, path in tree.paths.items():
+                tokens[number], read = max(0, path[-1] + 1 - read), max(read, path[-1] + 1)
         ends = np.cumsum([len(group) for group in groups])
         parts = [slice(end - len(group), end) for end, group in zip(ends, groups, strict=True)]
         return [Reply(values[part], int(tokens[part].sum())) for part in parts]
+
+    def _answer(
+        self, requests: dict[int, _Request], trees: list[PrefixTree]
+    ) -> list[tuple[int, float]]:
+        """Each log-probability that these trees' requests want, with its request's number."""
+        wanted = [
+            (number, row, path[position], target)
+            for row, tree in enumerate(trees)
+            for number, path in tree.paths.items()
+            for position, target in requests[number].wanted
+        ]
+        numbers, rows, columns, targets = np.array(wanted).T.tolist()
+        places, which = np.unique([rows, columns], axis=1, return_inverse=True)
+        found = self._log_probabilities(trees, places.T.tolist())[which.tolist(), targets]
+        return [*zip(numbers, found.tolist(), strict=True)]
 
     @torch.inference_mode()
     def _log_probabilities(self, trees: list[PrefixTree], places: list[list[int]]) -> Tensor:
@@ -111,17 +130,13 @@ class TransformersBackend(LocalBackend):
         hidden = ~torch.from_numpy(np.stack([tree.visibility(size) for tree in trees])).to(device)
         mask = torch.zeros_like(hidden, dtype=self.model.dtype)
         kept = places + places[:1] * (_padded_length(len(places)) - len(places))
-        rows, columns = torch.tensor(kept, device=device).T
-        # A hook, since `logits_to_keep` would keep the same places of every tree.
-        with self.model.get_output_embeddings().register_forward_pre_hook(
-            lambda _, inputs: inputs[0][None, rows, columns]
-        ):
-            logits = self.model(
-                input_ids=padded([tree.tokens for tree in trees]),
-                attention_mask=mask.masked_fill_(hidden, torch.finfo(mask.dtype).min)[:, None],
-                position_ids=padded([tree.positions for tree in trees]),
-                use_cache=False,
-            ).logits
+        _KEPT_PLACES.set(tuple(torch.tensor(kept, device=device).T))
+        logits = self.model(
+            input_ids=padded([tree.tokens for tree in trees]),
+            attention_mask=mask.masked_fill_(hidden, torch.finfo(mask.dtype).min)[:, None],
+            position_ids=padded([tree.positions for tree in trees]),
+            use_cache=False,
+        ).logits
         return logits[0, : len(places)].log_softmax(-1, dtype=torch.float32)
 
     def _require_masking(self, name: str) -> None:
