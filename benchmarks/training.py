@@ -55,7 +55,7 @@ PEER = {
     "batch_size": 128,
     "epochs": 8,
 }
-"""Chosen on Beauty's validation split: see docs/benchmarks.md."""
+"""Chosen on Beauty's validation split: see docs/results.md."""
 Point = tuple[float, float]
 """Seconds of training, and warm recall."""
 

@@ -54,9 +54,8 @@ class TransformersBackend(LocalBackend):
             ) from error
         self.model: Any = model.to("cuda").eval() if gpus else use_onednn(model.eval())
         # A hook, since `logits_to_keep` would keep the same places of every tree.
-        self.model.get_output_embeddings().register_forward_pre_hook(
-            lambda _, inputs: inputs[0][_KEPT_PLACES.get()][None]
-        )
+        head: Any = model.get_output_embeddings()
+        head.register_forward_pre_hook(lambda _, inputs: inputs[0][_KEPT_PLACES.get()][None])
         config = model.config.get_text_config()
         # The custom mask replaces the sliding window, so a prompt must fit inside the window.
         limits = ("max_position_embeddings", "sliding_window")
